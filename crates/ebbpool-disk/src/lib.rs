@@ -1,0 +1,1 @@
+//! Spill files for ebbpool: a quota, checksums and nothing left behind.

@@ -1,0 +1,1 @@
+//! The block cache of ebbpool and its pluggable eviction.

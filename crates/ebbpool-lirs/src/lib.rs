@@ -1,0 +1,1 @@
+//! An adaptive LIRS evictor for ebbpool that resists scans and loops.

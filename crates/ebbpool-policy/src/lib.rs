@@ -1,0 +1,1 @@
+//! The sharing rules of ebbpool, as pure functions.

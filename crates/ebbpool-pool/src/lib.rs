@@ -1,0 +1,1 @@
+//! The ledger of ebbpool: tasks, reservations, leases, waiting and spilling.

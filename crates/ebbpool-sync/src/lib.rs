@@ -1,0 +1,21 @@
+//! The synchronisation primitives of [ebbpool](https://docs.rs/ebbpool).
+//!
+//! Every atomic, lock, fence, futex call and deadline in the other crates comes from here. Built
+//! with `--cfg ebbpool_loom`, the same names resolve to loom's primitives, so the models check
+//! the code that ships. Applications have no need to depend on this crate.
+
+#![forbid(unsafe_code)]
+
+mod mutex;
+mod signal;
+
+#[cfg_attr(ebbpool_loom, path = "model.rs")]
+#[cfg_attr(not(ebbpool_loom), path = "os/mod.rs")]
+mod platform;
+
+pub use crossbeam_utils::CachePadded;
+pub use mutex::{Mutex, MutexGuard};
+#[cfg(ebbpool_loom)]
+pub use platform::ring_alarms;
+pub use platform::{Alarm, AsymmetricFence, atomic, thread_local};
+pub use signal::Signal;
