@@ -1,1 +1,5 @@
-//! The block cache of ebbpool and its pluggable eviction.
+//! The block cache of [ebbpool](https://docs.rs/ebbpool), and the trait that decides what it evicts.
+
+mod evictor;
+
+pub use evictor::{BlockId, BlockInfo, Clock, Departure, Evictor, Lru};
