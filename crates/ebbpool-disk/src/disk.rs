@@ -1,0 +1,172 @@
+//! The handle to a folder and its quota.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ebbpool_sync::Mutex;
+
+use crate::block::Block;
+use crate::error::Error;
+use crate::space::Space;
+use crate::spill::SpillWriter;
+use crate::store::Store;
+
+/// Temporary space in a folder, under a quota. Clones share both.
+///
+/// Reads and writes block their own thread and no other. Blocks and spill files stay readable
+/// after the `Disk` is dropped.
+#[derive(Clone)]
+pub struct Disk {
+    store: Arc<Store>,
+}
+
+impl Disk {
+    /// The bytes that a spill file's writer, and each of its readers, buffers by default.
+    pub const SPILL_BUFFER: usize = 64 << 10;
+
+    /// A disk in `folder` with no quota and no compression.
+    ///
+    /// # Errors
+    ///
+    /// As [`DiskBuilder::build`].
+    pub fn new(folder: impl Into<PathBuf>) -> Result<Self, Error> {
+        Self::builder(folder).build()
+    }
+
+    /// Starts to configure a disk in `folder`, which other disks and processes may share.
+    pub fn builder(folder: impl Into<PathBuf>) -> DiskBuilder {
+        DiskBuilder {
+            folder: folder.into(),
+            quota: u64::MAX,
+            lz4: false,
+            #[cfg(feature = "faults")]
+            faults: crate::fault::Faults::default(),
+        }
+    }
+
+    /// Writes `bytes` as one block.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Quota`], [`Error::Full`] or [`Error::Io`]. Nothing stays charged.
+    pub fn write(&self, bytes: &[u8]) -> Result<Block, Error> {
+        Block::write(&self.store, bytes)
+    }
+
+    /// Starts a spill file with a buffer of [`SPILL_BUFFER`](Self::SPILL_BUFFER) bytes.
+    pub fn spill(&self) -> SpillWriter {
+        self.spill_with_buffer(Self::SPILL_BUFFER)
+    }
+
+    /// Starts a spill file whose writer and readers each buffer `bytes`, or one byte if that is 0.
+    ///
+    /// Larger buffers mean fewer system calls; smaller ones let a merge read more runs at once.
+    pub fn spill_with_buffer(&self, bytes: usize) -> SpillWriter {
+        SpillWriter::new(Arc::clone(&self.store), bytes.max(1))
+    }
+
+    /// The bytes charged to the quota: what is stored or being written, after compression.
+    pub fn used(&self) -> u64 {
+        self.store.space.lock().used()
+    }
+
+    /// The most that [`used`](Self::used) can reach.
+    pub fn quota(&self) -> u64 {
+        self.store.quota
+    }
+
+    /// The folder, as an absolute path.
+    pub fn folder(&self) -> &Path {
+        &self.store.folder
+    }
+}
+
+impl fmt::Debug for Disk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Disk")
+            .field("folder", &self.folder())
+            .field("used", &self.used())
+            .field("quota", &self.quota())
+            .field("lz4", &self.store.lz4)
+            .finish()
+    }
+}
+
+/// The settings of a [`Disk`].
+#[derive(Debug)]
+#[must_use = "there is no disk until `build` is called"]
+pub struct DiskBuilder {
+    folder: PathBuf,
+    quota: u64,
+    lz4: bool,
+    #[cfg(feature = "faults")]
+    faults: crate::fault::Faults,
+}
+
+impl DiskBuilder {
+    /// Limits the bytes stored, after compression. There is no limit by default.
+    ///
+    /// The files also hold gaps that await reuse, and may be up to an eighth larger.
+    pub fn quota(mut self, bytes: u64) -> Self {
+        self.quota = bytes;
+        self
+    }
+
+    /// Compresses whatever LZ4 makes smaller. Off by default.
+    ///
+    /// While a block is written or read, its compressed copy is in memory too.
+    pub fn lz4(mut self, enabled: bool) -> Self {
+        self.lz4 = enabled;
+        self
+    }
+
+    /// Asks `hook` what goes wrong in each read and write. For tests; needs the `faults` feature.
+    ///
+    /// It runs on the caller's thread with no lock held, so it may also wait at a barrier to play
+    /// a slow disk.
+    ///
+    /// ```
+    /// use ebbpool_disk::{Disk, Error, Fault, Operation};
+    ///
+    /// let disk = Disk::builder(std::env::temp_dir())
+    ///     .faults(|operation| (operation == Operation::Read).then_some(Fault::FlipByte))
+    ///     .build()?;
+    /// assert!(matches!(disk.write(b"bytes")?.read(), Err(Error::Damaged { .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[cfg(feature = "faults")]
+    pub fn faults(
+        mut self,
+        hook: impl Fn(crate::Operation) -> Option<crate::Fault> + Send + Sync + 'static,
+    ) -> Self {
+        self.faults.0 = Some(Box::new(hook));
+        self
+    }
+
+    /// Creates the folder if it is missing, and opens the first file in it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Io`] or [`Error::Full`] if the folder cannot be created or written to.
+    pub fn build(self) -> Result<Disk, Error> {
+        let (space, first_file) = Space::new();
+        let open = || {
+            // Later files must land in the same place if the process changes directory.
+            let folder = std::path::absolute(&self.folder)?;
+            std::fs::create_dir_all(&folder)?;
+            first_file.open(&folder)?;
+            Ok(folder)
+        };
+        let folder = open().map_err(|cause| Error::from_io(&self.folder.into(), cause))?;
+        let store = Store {
+            folder: folder.into(),
+            quota: self.quota,
+            lz4: self.lz4,
+            space: Mutex::new(space),
+            #[cfg(feature = "faults")]
+            faults: self.faults,
+        };
+        Ok(Disk { store: Arc::new(store) })
+    }
+}

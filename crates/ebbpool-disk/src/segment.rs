@@ -1,0 +1,112 @@
+//! One anonymous file, read and written by position from any thread.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::OnceLock;
+
+/// A file that the operating system deletes when this is dropped or the process dies.
+///
+/// It is created by its first write, so the allocator can hand out its space without doing I/O.
+#[derive(Debug)]
+pub(crate) struct Segment {
+    pub(crate) id: u64,
+    file: OnceLock<File>,
+}
+
+impl Segment {
+    pub(crate) fn new(id: u64) -> Self {
+        Self { id, file: OnceLock::new() }
+    }
+
+    pub(crate) fn open(&self, folder: &Path) -> io::Result<&File> {
+        if let Some(file) = self.file.get() {
+            return Ok(file);
+        }
+        let file = tempfile::tempfile_in(folder)?;
+        #[cfg(unix)]
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+        // Of two racing writers, the loser drops its file.
+        Ok(self.file.get_or_init(|| file))
+    }
+}
+
+/// Writes all of `bytes` at `offset`.
+pub(crate) fn write_all(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    repeat(bytes.len(), ErrorKind::WriteZero, |done| {
+        os::write(file, &bytes[done..], offset + done as u64)
+    })
+}
+
+/// Appends the `len` bytes at `offset` to `buffer`. After an error its contents are unspecified.
+pub(crate) fn read_exact(
+    file: &File,
+    buffer: &mut Vec<u8>,
+    offset: u64,
+    len: usize,
+) -> io::Result<()> {
+    let start = buffer.len();
+    // Zeroing a large buffer first would cost nearly as much as its checksum.
+    #[cfg(unix)]
+    if buffer.capacity() - start == len {
+        return repeat(len, ErrorKind::UnexpectedEof, |done| {
+            Ok(rustix::io::pread(
+                file,
+                rustix::buffer::spare_capacity(buffer),
+                offset + done as u64,
+            )?)
+        });
+    }
+    buffer.resize(start + len, 0);
+    repeat(len, ErrorKind::UnexpectedEof, |done| {
+        os::read(file, &mut buffer[start + done..], offset + done as u64)
+    })
+}
+
+/// Calls `transfer` with the bytes moved so far until they reach `len`.
+fn repeat(
+    len: usize,
+    stalled: ErrorKind,
+    mut transfer: impl FnMut(usize) -> io::Result<usize>,
+) -> io::Result<()> {
+    let mut done = 0;
+    while done < len {
+        match transfer(done) {
+            Ok(0) => return Err(stalled.into()),
+            Ok(moved) => done += moved,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(unix)]
+mod os {
+    use std::os::unix::fs::FileExt;
+
+    use super::{File, io};
+
+    pub(super) fn read(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        file.read_at(buffer, offset)
+    }
+
+    pub(super) fn write(file: &File, bytes: &[u8], offset: u64) -> io::Result<usize> {
+        file.write_at(bytes, offset)
+    }
+}
+
+#[cfg(windows)]
+mod os {
+    use std::os::windows::fs::FileExt;
+
+    use super::{File, io};
+
+    pub(super) fn read(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        file.seek_read(buffer, offset)
+    }
+
+    pub(super) fn write(file: &File, bytes: &[u8], offset: u64) -> io::Result<usize> {
+        file.seek_write(bytes, offset)
+    }
+}
