@@ -25,6 +25,7 @@ struct Fifo {
 impl Evictor for Fifo {
     fn insert(&mut self, block: BlockId, info: BlockInfo) {
         match self.flaw {
+            Flaw::KeepsSetAsideBlocks => self.queue.retain(|&(queued, _)| queued != block),
             Flaw::MergesEqualHashes => self.queue.retain(|&(_, hash)| hash != info.hash),
             Flaw::DividesByWeight => assert!(1_u64.checked_div(info.weight).is_some(), "by zero"),
             Flaw::DoublesWeights => drop(info.weight.checked_mul(2).expect("overflow")),
