@@ -15,7 +15,9 @@ mod platform;
 
 pub use crossbeam_utils::CachePadded;
 pub use mutex::{Mutex, MutexGuard};
-#[cfg(ebbpool_loom)]
-pub use platform::ring_alarms;
-pub use platform::{Alarm, AsymmetricFence, atomic, thread_local};
+pub use platform::{Alarm, AsymmetricFence, atomic};
 pub use signal::Signal;
+#[cfg(not(ebbpool_loom))]
+pub use std::thread_local;
+#[cfg(ebbpool_loom)]
+pub use {loom::thread_local as loom_thread_local, platform::ring_alarms};

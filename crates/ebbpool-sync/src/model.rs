@@ -7,7 +7,14 @@ use std::time::Duration;
 use atomic::Ordering::{Relaxed, SeqCst};
 pub(crate) use loom::sync::Mutex;
 pub use loom::sync::{MutexGuard, atomic};
-pub use loom::thread_local;
+
+/// Loom's `thread_local!`, with the `const` form that it lacks.
+#[macro_export]
+macro_rules! thread_local {
+    ($($(#[$meta:meta])* $vis:vis static $name:ident: $type:ty = $init:expr;)*) => {
+        $($crate::loom_thread_local!($(#[$meta])* $vis static $name: $type = ($init));)*
+    };
+}
 
 /// Loom has no futex, so this compares and sleeps under one mutex, as the kernel does.
 #[derive(Debug, Default)]

@@ -5,7 +5,6 @@ mod fence;
 
 pub(crate) use std::sync::Mutex;
 pub use std::sync::{MutexGuard, atomic};
-pub use std::thread_local;
 
 pub use alarm::Alarm;
 pub use fence::AsymmetricFence;

@@ -1,0 +1,235 @@
+use ebbpool_policy::{Layout, Load};
+use ebbpool_sync::CachePadded;
+use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use ebbpool_sync::atomic::{AtomicI64, AtomicU64};
+
+/// The largest budget, 1 EiB. It leaves room in one word for a count, a debt and two flags.
+pub const MAX_BUDGET: u64 = 1 << 60;
+
+/// A pool's figures at one moment, in bytes.
+///
+/// They are exact when no other call is under way. Otherwise bytes that a call is moving count
+/// as execution. `execution + storage` never exceeds `budget + debt`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Usage {
+    /// What execution and storage may hold together.
+    pub budget: u64,
+    /// What tasks hold, or have been guaranteed on admission.
+    pub execution: u64,
+    /// What caches hold, `unroll` included.
+    pub storage: u64,
+    /// The storage that is reserved for blocks still being built.
+    pub unroll: u64,
+    /// What nobody holds.
+    pub free: u64,
+    /// What is held beyond the budget, after `force_grow` or after the budget was lowered.
+    pub debt: u64,
+}
+
+/// Which of the two kinds of memory a call is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Execution,
+    Storage,
+}
+
+/// A flag that sends lock-free callers to the arbiter, which alone sets and clears it.
+#[derive(Clone, Copy)]
+pub(crate) enum Alert {
+    /// Somebody waits: free bytes may be earmarked, and a release has to wake.
+    Waiters = 1,
+    /// A lease may be open: whoever lowers a cap has to check that it still holds.
+    Leases = 2,
+}
+
+/// Whether a caller has to leave free bytes to the waiters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Queueing {
+    /// It holds no lock, so it may take nothing while anybody waits.
+    Yields,
+    /// It holds the arbiter and has allowed for the earmarks.
+    Cleared,
+}
+
+/// Bits 0 and 1: the [`Alert`]s. Bits 2 to 63: free bytes, negative for a debt. Each side holds
+/// at most [`MAX_BUDGET`], so the count cannot overflow.
+#[derive(Clone, Copy)]
+pub(crate) struct Free(i64);
+
+impl Free {
+    const SHIFT: u32 = 2;
+
+    #[inline]
+    pub(crate) fn bytes(self) -> i64 {
+        self.0 >> Self::SHIFT
+    }
+
+    #[inline]
+    pub(crate) fn has(self, alert: Alert) -> bool {
+        self.0 & alert as i64 != 0
+    }
+}
+
+/// The words that every caller shares.
+///
+/// `free` alone keeps the pool within its budget: bytes are granted only by a compare-and-swap
+/// that leaves it at 0 or above. Execution has no counter; it is what remains.
+///
+/// `free` is also where threads meet. Every change to it is an `AcqRel` read-modify-write, so of
+/// two threads that each write something and then update `free`, the later one sees what the
+/// earlier wrote. The other words are `Relaxed` and rely on that.
+pub(crate) struct Ledger {
+    counts: CachePadded<Counts>,
+    /// The layout, which only a resize changes. A lock-free reader may see a mix of old and new,
+    /// which can skew a cap but not `free`.
+    regions: CachePadded<[AtomicU64; 4]>,
+    shared: bool,
+}
+
+#[derive(Default)]
+struct Counts {
+    free: AtomicI64,
+    /// The free bytes of the storage region of a split layout, with no alerts.
+    free_storage: AtomicI64,
+    storage: AtomicU64,
+    unroll: AtomicU64,
+    /// The total weight of the active tasks. A task with an open lease counts as active.
+    weight: AtomicU64,
+}
+
+impl Ledger {
+    pub(crate) fn new(layout: Layout) -> Self {
+        let ledger =
+            Self { counts: Default::default(), regions: Default::default(), shared: layout.shared };
+        ledger.resize(layout);
+        ledger
+    }
+
+    #[inline]
+    pub(crate) fn layout(&self) -> Layout {
+        let [execution, storage, protected, unroll] = &*self.regions;
+        Layout {
+            shared: self.shared,
+            execution: execution.load(Relaxed),
+            storage: storage.load(Relaxed),
+            protected: protected.load(Relaxed),
+            unroll: unroll.load(Relaxed),
+        }
+    }
+
+    /// Moves to `new`, in debt if need be. One caller at a time.
+    pub(crate) fn resize(&self, new: Layout) {
+        let old = self.layout();
+        let sizes = [new.execution, new.storage, new.protected, new.unroll];
+        self.regions.iter().zip(sizes).for_each(|(word, bytes)| word.store(bytes, Relaxed));
+        self.add(Side::Execution, new.execution as i64 - old.execution as i64);
+        if !self.shared {
+            self.add(Side::Storage, new.storage as i64 - old.storage as i64);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn free(&self, side: Side) -> Free {
+        Free(self.word(side).load(Acquire))
+    }
+
+    /// Takes `bytes` if they are free.
+    #[inline]
+    pub(crate) fn take(&self, side: Side, bytes: u64, queueing: Queueing) -> bool {
+        let Ok(bytes) = i64::try_from(bytes) else { return false };
+        let update = self.word(side).fetch_update(AcqRel, Acquire, |word| {
+            let free = Free(word);
+            let barred = queueing == Queueing::Yields && free.has(Alert::Waiters);
+            (!barred && free.bytes() >= bytes).then(|| word - (bytes << Free::SHIFT))
+        });
+        update.is_ok()
+    }
+
+    /// Takes `bytes` whether or not they are free.
+    pub(crate) fn overdraw(&self, bytes: u64) {
+        self.add(Side::Execution, -(bytes as i64));
+    }
+
+    /// Gives `bytes` back, and returns the alerts that the caller has to act on.
+    #[inline]
+    pub(crate) fn give(&self, side: Side, bytes: u64) -> Free {
+        self.add(side, bytes as i64)
+    }
+
+    /// Publishes the caller's earlier writes to whoever updates `free` next, and shows the caller
+    /// those of whoever did before.
+    #[inline]
+    pub(crate) fn meet(&self) -> Free {
+        self.add(Side::Execution, 0)
+    }
+
+    pub(crate) fn raise(&self, alert: Alert) {
+        self.counts.free.fetch_or(alert as i64, AcqRel);
+    }
+
+    pub(crate) fn lower(&self, alert: Alert) {
+        if self.free(Side::Execution).has(alert) {
+            self.counts.free.fetch_and(!(alert as i64), AcqRel);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn storage(&self) -> &AtomicU64 {
+        &self.counts.storage
+    }
+
+    #[inline]
+    pub(crate) fn unroll(&self) -> &AtomicU64 {
+        &self.counts.unroll
+    }
+
+    #[inline]
+    pub(crate) fn weight(&self) -> &AtomicU64 {
+        &self.counts.weight
+    }
+
+    /// The figures for a policy, and the word that they were derived from.
+    #[inline]
+    pub(crate) fn load(&self) -> (Load, Free) {
+        let free = self.free(Side::Execution);
+        let layout = self.layout();
+        let used = layout.execution.saturating_add_signed(-free.bytes());
+        let storage = self.counts.storage.load(Relaxed);
+        let (execution, storage) = if self.shared {
+            (used.saturating_sub(storage), storage.min(used))
+        } else {
+            (used, storage)
+        };
+        (Load { layout, execution, storage, weight: self.counts.weight.load(Relaxed) }, free)
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let (Load { layout, execution, mut storage, .. }, free) = self.load();
+        let mut balances = [free.bytes(), 0];
+        if !self.shared {
+            balances[1] = self.free(Side::Storage).bytes();
+            storage = layout.storage.saturating_add_signed(-balances[1]);
+        }
+        Usage {
+            budget: layout.budget(),
+            execution,
+            storage,
+            unroll: self.counts.unroll.load(Relaxed).min(storage),
+            free: balances.iter().map(|&bytes| bytes.max(0).unsigned_abs()).sum(),
+            debt: balances.iter().map(|&bytes| bytes.min(0).unsigned_abs()).sum(),
+        }
+    }
+
+    #[inline]
+    fn word(&self, side: Side) -> &AtomicI64 {
+        let own_region = side == Side::Storage && !self.shared;
+        if own_region { &self.counts.free_storage } else { &self.counts.free }
+    }
+
+    #[inline]
+    fn add(&self, side: Side, bytes: i64) -> Free {
+        Free(self.word(side).fetch_add(bytes << Free::SHIFT, AcqRel))
+    }
+}

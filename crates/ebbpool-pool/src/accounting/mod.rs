@@ -1,0 +1,14 @@
+//! The counters, and everything that changes them without a lock.
+
+mod balance;
+mod book;
+mod holding;
+mod lease;
+mod ledger;
+
+pub(crate) use balance::Balance;
+pub(crate) use book::InHand;
+pub(crate) use holding::{Flag, Held, Holding};
+pub(crate) use lease::{Lease, Meter, Window};
+pub(crate) use ledger::{Alert, Free, Ledger, Queueing, Side};
+pub use ledger::{MAX_BUDGET, Usage};

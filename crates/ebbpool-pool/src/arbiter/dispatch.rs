@@ -1,0 +1,209 @@
+//! Entering and leaving the queue, and deciding whom to wake.
+//!
+//! No wake-up is lost. A request raises the `Waiters` alert, reads the figures and records what
+//! it saw, all in one hold of the arbiter. Every later change either happens under the arbiter or
+//! ends in an update of `free`, which returns the alert and sends its author here.
+
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use ebbpool_policy::Claim;
+use ebbpool_sync::atomic::Ordering::Relaxed;
+
+use super::{Arbiter, Bell, Dismissal, Outlook, Sleep, Ticket};
+use crate::accounting::{Alert, Flag, InHand, Side};
+use crate::request::{Style, Want};
+use crate::task::TaskState;
+
+impl Arbiter<'_> {
+    /// Gives a request a place. The caller has settled, and must look at the figures again.
+    pub(crate) fn enrol(&mut self, task: &Arc<TaskState>, want: Want) -> Arc<Bell> {
+        self.pool.ledger.raise(Alert::Waiters);
+        if want.style != Style::Admit && task.waiters.fetch_add(1, Relaxed) == 0 {
+            self.pool.set_flag(task, Flag::Waiting);
+        }
+        self.books.queue.push(task.clone(), want)
+    }
+
+    /// Gives up a place and its earmark, if it is still held.
+    pub(crate) fn leave(&mut self, ticket: Ticket) -> Option<Arc<Bell>> {
+        self.pass_relay(ticket);
+        let waiter = self.books.queue.remove(ticket)?;
+        let task = &waiter.bell.task;
+        if waiter.want.style != Style::Admit && task.waiters.fetch_sub(1, Relaxed) == 1 {
+            self.pool.clear_flag(task, Flag::Waiting);
+        }
+        Some(waiter.bell)
+    }
+
+    /// Ends a wait from outside.
+    pub(crate) fn dismiss(&mut self, ticket: Ticket, why: Dismissal) {
+        if let Some(bell) = self.leave(ticket) {
+            bell.dismissal.get_or_init(|| why);
+            self.to_ring.0.push(bell);
+        }
+    }
+
+    pub(crate) fn dismiss_task(&mut self, task: &Arc<TaskState>) {
+        if task.waiters.load(Relaxed) > 0 {
+            let waiters = self.books.queue.waiters.values().map(|waiter| &waiter.bell);
+            let own = waiters.filter(|bell| Arc::ptr_eq(&bell.task, task));
+            for ticket in own.map(|bell| bell.ticket).collect::<Vec<_>>() {
+                self.dismiss(ticket, Dismissal::Cancelled);
+            }
+        }
+    }
+
+    /// Records that a waiter is at work, and how much to earmark for it meanwhile.
+    pub(crate) fn note_awake(&mut self, ticket: Ticket, target: u64) {
+        self.books.queue.set_sleep(ticket, None);
+        self.books.queue.set_target(ticket, target);
+    }
+
+    /// Records that a waiter is about to evict. From here on it hears of every unpin.
+    pub(crate) fn note_evicting(&mut self, ticket: Ticket) {
+        self.books.queue.evicting.insert(ticket);
+    }
+
+    /// Records what a waiter saw before it sleeps.
+    pub(crate) fn note_asleep(&mut self, ticket: Ticket, want: Want, sleep: Sleep) {
+        self.pass_relay(ticket);
+        let queue = &mut self.books.queue;
+        if !want.eviction_failed() {
+            queue.evicting.remove(&ticket);
+        }
+        queue.waiters.entry(ticket).and_modify(|waiter| waiter.want = want);
+        queue.set_sleep(ticket, Some(sleep));
+    }
+
+    /// Frees bytes that are in hand, earmarking them for `ticket` ahead of older waiters.
+    pub(crate) fn deposit(&mut self, ticket: Option<Ticket>, bytes: InHand) {
+        if bytes > 0 {
+            self.pool.ledger.give(Side::Execution, bytes);
+            ticket.into_iter().for_each(|ticket| self.earmark(ticket, bytes));
+        }
+    }
+
+    /// Earmarks bytes that were freed on behalf of `ticket`, ahead of older waiters.
+    pub(crate) fn earmark(&mut self, ticket: Ticket, bytes: u64) {
+        let surplus = self.free_bytes().saturating_sub(self.books.queue.earmarked);
+        self.books.queue.earmark(ticket, bytes.min(surplus));
+    }
+
+    /// The bytes that belong to waiters other than `ticket`, once all that is free is shared out.
+    pub(crate) fn earmarked_for_others(&mut self, ticket: Option<Ticket>) -> u64 {
+        if self.books.queue.is_empty() {
+            return 0;
+        }
+        self.distribute();
+        let queue = &self.books.queue;
+        queue.earmarked - ticket.and_then(|t| queue.waiters.get(&t)).map_or(0, |own| own.earmark)
+    }
+
+    /// Whether a task that asks for admission has to wait behind an older one.
+    pub(crate) fn has_older_admission(&self, ticket: Option<Ticket>) -> bool {
+        self.books.queue.admissions.first().is_some_and(|&oldest| Some(oldest) != ticket)
+    }
+
+    /// Tells the oldest waiter that could not evict to try again. It tells the next.
+    pub(crate) fn start_relay(&mut self) {
+        let oldest = self.books.queue.evicting.first().copied();
+        oldest.into_iter().for_each(|ticket| self.hand_relay(ticket));
+    }
+
+    /// Makes every waiter look again, after a change that may affect any of them.
+    pub(crate) fn rouse_all(&mut self) {
+        for ticket in self.books.queue.waiters.keys().copied().collect::<Vec<_>>() {
+            self.rouse(ticket);
+        }
+    }
+
+    /// Earmarks what has been freed, and wakes each waiter that now has something to do.
+    pub(super) fn dispatch(&mut self) {
+        if self.books.queue.is_empty() {
+            (self.books.queue.cap_mark, self.books.queue.floor_mark) = (0, 0);
+            self.pool.ledger.lower(Alert::Waiters);
+            return;
+        }
+        self.distribute();
+        let (load, _) = self.pool.ledger.load();
+        let least = self.pool.terms(&load, &Claim::new(0));
+        let queue = &mut self.books.queue;
+        let head = queue.hungry.first().copied();
+        let (last_head, last_weight) = std::mem::replace(&mut queue.last_seen, (head, load.weight));
+
+        // Only the head has a part of its bytes, so the rest need a look only if shares fell far
+        // enough to fail a `grow` or to satisfy an `acquire`.
+        let shares_fell = least.cap < queue.cap_mark || least.floor < queue.floor_mark;
+        let candidates: Vec<Ticket> = if shares_fell {
+            (queue.cap_mark, queue.floor_mark) = (0, 0);
+            queue.waiters.keys().copied().collect()
+        } else {
+            queue.watching.iter().chain(&head).chain(queue.admissions.first()).copied().collect()
+        };
+        for ticket in candidates {
+            self.reconsider(ticket);
+        }
+        // Lower shares can put a spillable task above its own; the head is the one to ask it.
+        if let Some(head) = head
+            && (load.weight > last_weight || Some(head) != last_head)
+            && !self.pool.sources.is_empty()
+        {
+            self.rouse(head);
+        }
+        self.break_deadlock();
+    }
+
+    /// What `ticket` could have if `others` were the bytes earmarked for everybody else.
+    pub(super) fn outlook(&self, ticket: Ticket, others: u64) -> Outlook {
+        let waiter = &self.books.queue.waiters[&ticket];
+        let (offer, _) = waiter.want.offer(&waiter.bell.task, others, 0);
+        waiter.want.outlook(&offer)
+    }
+
+    pub(super) fn rouse(&mut self, ticket: Ticket) {
+        let bell = self.books.queue.waiters[&ticket].bell.clone();
+        self.books.queue.set_sleep(ticket, None);
+        self.to_ring.0.push(bell);
+    }
+
+    pub(super) fn free_bytes(&self) -> u64 {
+        self.pool.ledger.free(Side::Execution).bytes().try_into().unwrap_or(0)
+    }
+
+    fn distribute(&mut self) {
+        let free = self.free_bytes();
+        self.books.queue.distribute(free);
+    }
+
+    /// Wakes a sleeper if it would now do anything other than go back to sleep.
+    fn reconsider(&mut self, ticket: Ticket) {
+        let queue = &self.books.queue;
+        let waiter = &queue.waiters[&ticket];
+        let Some(sleep) = waiter.sleep else { return };
+        if waiter.want.style == Style::Admit && self.has_older_admission(Some(ticket)) {
+            return;
+        }
+        match (sleep.outlook, self.outlook(ticket, queue.earmarked - waiter.earmark)) {
+            (Outlook::Short(_), Outlook::Short(_)) => {
+                self.books.queue.set_sleep(ticket, Some(sleep))
+            }
+            (Outlook::OverCap(then), Outlook::OverCap(now)) if then == now => {}
+            _ => self.rouse(ticket),
+        }
+    }
+
+    fn hand_relay(&mut self, ticket: Ticket) {
+        self.books.queue.waiters.entry(ticket).and_modify(|waiter| waiter.relays = true);
+        self.rouse(ticket);
+    }
+
+    fn pass_relay(&mut self, from: Ticket) {
+        let queue = &mut self.books.queue;
+        if queue.waiters.get_mut(&from).is_some_and(|waiter| std::mem::take(&mut waiter.relays))
+            && let Some(&next) = queue.evicting.range((Excluded(from), Unbounded)).next()
+        {
+            self.hand_relay(next);
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The waiters, in order of arrival, and the bytes earmarked for them.
+//!
+//! Earmarked bytes stay in `free`. They are safe there because nobody takes from `free` without
+//! the arbiter while anybody waits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+
+use ebbpool_sync::Signal;
+use ebbpool_sync::atomic::AtomicBool;
+
+use crate::request::{Style, Want};
+use crate::task::TaskState;
+
+/// A place in the queue. Older places are lower.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket(u64);
+
+/// Why a waiter was taken out of the queue by somebody else.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Dismissal {
+    Expired,
+    Cancelled,
+    Deadlocked,
+}
+
+/// How the rest of the pool reaches one waiting request.
+pub(crate) struct Bell {
+    pub(crate) ticket: Ticket,
+    pub(crate) task: Arc<TaskState>,
+    pub(crate) signal: Signal,
+    /// Set and read under the arbiter.
+    pub(crate) dismissal: OnceLock<Dismissal>,
+    /// Set, before a notification, when busy consumers have had their time to spill.
+    pub(crate) impatient: AtomicBool,
+}
+
+/// What a request would do if it looked at the pool now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outlook {
+    /// Take the bytes, perhaps after evicting.
+    Ready,
+    /// Nothing, until this many bytes are released.
+    Short(u64),
+    /// Nothing, until its own task holds this many fewer.
+    OverCap(u64),
+}
+
+/// What a waiter saw when it went to sleep.
+#[derive(Clone, Copy)]
+pub(crate) struct Sleep {
+    pub(crate) outlook: Outlook,
+    /// What its task was charged.
+    pub(crate) charge: u64,
+    /// Whether only a release can help it: no spill is pending and no unpin would do.
+    pub(crate) stuck: bool,
+}
+
+pub(super) struct Waiter {
+    pub(super) bell: Arc<Bell>,
+    pub(super) want: Want,
+    /// The most that is earmarked for it.
+    target: u64,
+    pub(super) earmark: u64,
+    /// `None` from when it is roused until it next sleeps.
+    pub(super) sleep: Option<Sleep>,
+    /// Whether it has to pass the news of an evictable block on to the next `evicting` waiter.
+    pub(super) relays: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    pub(super) waiters: BTreeMap<Ticket, Waiter>,
+    next: Ticket,
+    /// The sum of the earmarks.
+    pub(super) earmarked: u64,
+
+    // Indexes, so that no common event has to visit every waiter.
+    /// Those whose earmark is below its target.
+    pub(super) hungry: BTreeSet<Ticket>,
+    /// Those asleep with a full earmark or over their cap, which any change may serve.
+    pub(super) watching: BTreeSet<Ticket>,
+    /// Those who are evicting, or whose last eviction failed.
+    pub(super) evicting: BTreeSet<Ticket>,
+    /// Tasks waiting to start. Nothing is earmarked for them.
+    pub(super) admissions: BTreeSet<Ticket>,
+    /// How many sleepers are stuck, and the sum of their charges.
+    pub(super) stuck: (usize, u128),
+
+    /// For each unit of weight, no less than any sleeping `grow` would hold once granted.
+    pub(super) cap_mark: u64,
+    /// For each unit of weight, more than any sleeping `acquire` holds; 0 if there is none.
+    pub(super) floor_mark: u64,
+    /// The oldest hungry waiter and the active weight at the last dispatch.
+    pub(super) last_seen: (Option<Ticket>, u64),
+}
+
+impl Queue {
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    pub(super) fn push(&mut self, task: Arc<TaskState>, want: Want) -> Arc<Bell> {
+        let ticket = self.next;
+        self.next.0 += 1;
+        let bell = Arc::new(Bell {
+            ticket,
+            task,
+            signal: Signal::default(),
+            dismissal: OnceLock::new(),
+            impatient: AtomicBool::new(false),
+        });
+        let waiter =
+            Waiter { bell: bell.clone(), want, target: 0, earmark: 0, sleep: None, relays: false };
+        self.waiters.insert(ticket, waiter);
+        if want.style == Style::Admit {
+            self.admissions.insert(ticket);
+        }
+        bell
+    }
+
+    pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
+        self.set_sleep(ticket, None);
+        let waiter = self.waiters.remove(&ticket)?;
+        self.earmarked -= waiter.earmark;
+        for index in [&mut self.hungry, &mut self.evicting, &mut self.admissions] {
+            index.remove(&ticket);
+        }
+        Some(waiter)
+    }
+
+    /// Sets the most that is earmarked for a waiter, and releases anything above it.
+    pub(super) fn set_target(&mut self, ticket: Ticket, target: u64) {
+        let Some(waiter) = self.waiters.get_mut(&ticket) else { return };
+        let excess = waiter.earmark.saturating_sub(target);
+        waiter.target = target;
+        waiter.earmark -= excess;
+        self.earmarked -= excess;
+        if waiter.earmark < target {
+            self.hungry.insert(ticket);
+        } else {
+            self.hungry.remove(&ticket);
+        }
+    }
+
+    /// Earmarks up to `bytes` for one waiter, and returns how many.
+    pub(super) fn earmark(&mut self, ticket: Ticket, bytes: u64) -> u64 {
+        let Some(waiter) = self.waiters.get_mut(&ticket) else { return 0 };
+        let bytes = bytes.min(waiter.target - waiter.earmark);
+        waiter.earmark += bytes;
+        self.earmarked += bytes;
+        if waiter.earmark == waiter.target && self.hungry.remove(&ticket) && waiter.sleep.is_some()
+        {
+            self.watching.insert(ticket);
+        }
+        bytes
+    }
+
+    /// Earmarks what nobody has a claim to for the oldest waiters.
+    pub(super) fn distribute(&mut self, free: u64) {
+        if self.earmarked > free {
+            // Debt or scratch memory has eaten into the earmarks. The oldest keep theirs.
+            self.clear_earmarks();
+        }
+        while self.earmarked < free
+            && let Some(&oldest) = self.hungry.first()
+        {
+            self.earmark(oldest, free - self.earmarked);
+        }
+    }
+
+    pub(super) fn clear_earmarks(&mut self) {
+        for (&ticket, waiter) in &mut self.waiters {
+            if std::mem::take(&mut waiter.earmark) > 0 {
+                self.hungry.insert(ticket);
+            }
+        }
+        self.earmarked = 0;
+    }
+
+    pub(super) fn set_sleep(&mut self, ticket: Ticket, sleep: Option<Sleep>) {
+        let Some(waiter) = self.waiters.get_mut(&ticket) else { return };
+        if let Some(Sleep { stuck: true, charge, .. }) = std::mem::replace(&mut waiter.sleep, sleep)
+        {
+            self.stuck = (self.stuck.0 - 1, self.stuck.1 - u128::from(charge));
+        }
+        let Some(Sleep { outlook, charge, stuck }) = sleep else {
+            self.watching.remove(&ticket);
+            return;
+        };
+        if waiter.want.style == Style::Admit {
+            return;
+        }
+        if stuck {
+            self.stuck = (self.stuck.0 + 1, self.stuck.1 + u128::from(charge));
+        }
+        let task = &waiter.bell.task;
+        if waiter.earmark == waiter.target || matches!(outlook, Outlook::OverCap(_)) {
+            self.watching.insert(ticket);
+        } else if waiter.want.style == Style::Acquire {
+            self.floor_mark = self.floor_mark.max(task.per_weight(charge + waiter.earmark) + 1);
+        } else {
+            let granted = charge.saturating_add(waiter.want.claim.bytes);
+            self.cap_mark = self.cap_mark.max(task.per_weight(granted));
+        }
+    }
+}

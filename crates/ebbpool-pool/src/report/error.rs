@@ -1,0 +1,140 @@
+use std::fmt;
+
+use smol_str::SmolStr;
+
+use super::{Holder, Refusal, telemetry};
+use crate::BoxError;
+
+/// What went wrong, by what the caller can do about it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request is larger than its whole region: split it, or raise the budget.
+    OverBudget,
+    /// The task would pass its own limit: spill, or raise the limit.
+    OverLimit,
+    /// The task would pass the cap that the policy sets: spill, or run fewer tasks.
+    OverCap,
+    /// Others hold the memory, and this call does not wait: spill, or try later.
+    Exhausted,
+    /// `try_acquire` would have had to wait.
+    WouldBlock,
+    /// The deadline passed.
+    Timeout,
+    /// Every holder was waiting for another: release this task's memory, and run it again.
+    Deadlock,
+    /// The task was cancelled.
+    Cancelled,
+    /// Only the caller's own operator is left to spill: do so, and grow again.
+    SpillRequested,
+    /// The operator's [`Spill`](crate::Spill) failed or panicked; the source says how.
+    SpillFailed,
+    /// An argument or a setting is out of range.
+    Invalid,
+}
+
+/// A refused request, a failed spill or a bad argument.
+///
+/// A refusal displays who asked for how much, the bound that it met, the largest holders and the
+/// remedy. Calls that do not wait look the holders up only when they are first read, so that a
+/// refusal that is simply handled stays cheap.
+pub struct Error(Box<(ErrorKind, Cause)>);
+
+enum Cause {
+    Refusal(Refusal),
+    Spill { consumer: SmolStr, source: BoxError },
+    Argument(String),
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// The bytes that were asked for, if this is a refusal.
+    pub fn requested(&self) -> Option<u64> {
+        self.as_refusal().map(|refusal| refusal.bytes)
+    }
+
+    /// The few reservations and caches that hold the most, largest first, if this is a refusal.
+    pub fn holders(&self) -> &[Holder] {
+        self.as_refusal().map_or(&[], Refusal::holders)
+    }
+
+    /// With `final_word`, the caller has no fallback and will unwind, freeing memory on the way,
+    /// so the holders are recorded now.
+    pub(crate) fn refusal(kind: ErrorKind, refusal: Refusal, final_word: bool) -> Self {
+        let waited = matches!(kind, ErrorKind::Timeout | ErrorKind::Deadlock);
+        let routine = matches!(kind, ErrorKind::SpillRequested | ErrorKind::Cancelled);
+        if waited || (final_word && !routine && refusal.is_quick_to_survey()) {
+            refusal.holders();
+        }
+        telemetry::refused(&refusal.pool, &refusal.requester, refusal.bytes, kind);
+        Self(Box::new((kind, Cause::Refusal(refusal))))
+    }
+
+    pub(crate) fn spill_failed(consumer: SmolStr, source: BoxError) -> Self {
+        Self(Box::new((ErrorKind::SpillFailed, Cause::Spill { consumer, source })))
+    }
+
+    pub(crate) fn invalid(message: String) -> Self {
+        Self(Box::new((ErrorKind::Invalid, Cause::Argument(message))))
+    }
+
+    /// Reports a caller's bug.
+    #[cold]
+    #[track_caller]
+    pub(crate) fn raise(self) -> ! {
+        panic!("{self}")
+    }
+
+    fn as_refusal(&self) -> Option<&Refusal> {
+        match &self.0.1 {
+            Cause::Refusal(refusal) => Some(refusal),
+            Cause::Spill { .. } | Cause::Argument(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.1 {
+            Cause::Refusal(refusal) => refusal.describe(self.kind(), f),
+            Cause::Spill { consumer, source } => {
+                write!(f, "{consumer:?} could not spill: {source}")
+            }
+            Cause::Argument(message) => f.write_str(message),
+        }
+    }
+}
+
+/// The message too, since `unwrap` and an error from `main` print this form.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match &self.0.1 {
+            Cause::Spill { source, .. } => Some(&**source),
+            Cause::Refusal(_) | Cause::Argument(_) => None,
+        }
+    }
+}
+
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        use std::io::ErrorKind as Io;
+        let kind = match error.kind() {
+            ErrorKind::Timeout => Io::TimedOut,
+            ErrorKind::WouldBlock => Io::WouldBlock,
+            ErrorKind::Invalid => Io::InvalidInput,
+            ErrorKind::Cancelled | ErrorKind::SpillFailed => Io::Other,
+            _ => Io::OutOfMemory,
+        };
+        Self::new(kind, error)
+    }
+}

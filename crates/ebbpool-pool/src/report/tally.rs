@@ -1,0 +1,139 @@
+use std::ops::AddAssign;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::telemetry;
+use crate::accounting::Meter;
+use crate::task::TaskState;
+
+/// What has happened to a reservation, a task or a whole pool.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Activity {
+    /// Requests that slept. They count once they end.
+    pub waits: u64,
+    /// How long those took in all.
+    pub waited: Duration,
+    /// Times that it was made to spill.
+    pub spills: u64,
+    /// The bytes that those spills freed.
+    pub spilled: u64,
+    /// Requests for execution memory that failed.
+    pub refusals: u64,
+}
+
+/// What has been evicted from a cache or a whole pool.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Evictions {
+    /// How many blocks.
+    pub blocks: u64,
+    /// Their total size.
+    pub bytes: u64,
+}
+
+impl AddAssign for Evictions {
+    fn add_assign(&mut self, other: Self) {
+        self.blocks = self.blocks.wrapping_add(other.blocks);
+        self.bytes = self.bytes.wrapping_add(other.bytes);
+    }
+}
+
+/// The highest of the values seen.
+#[derive(Default)]
+pub(crate) struct Peak(AtomicU64);
+
+impl Peak {
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Writes only when there is a new peak, so that the cache line stays shared.
+    #[inline]
+    pub(crate) fn raise(&self, value: u64) {
+        if value > self.0.load(Relaxed) {
+            self.0.fetch_max(value, Relaxed);
+        }
+    }
+
+    /// [`raise`](Self::raise) for a peak with one writer.
+    #[inline]
+    pub(crate) fn raise_as_owner(&self, value: u64) {
+        if value > self.0.load(Relaxed) {
+            self.0.store(value, Relaxed);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct EvictionTally {
+    blocks: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl EvictionTally {
+    pub(crate) fn get(&self) -> Evictions {
+        Evictions { blocks: self.blocks.load(Relaxed), bytes: self.bytes.load(Relaxed) }
+    }
+
+    pub(crate) fn add(&self, evictions: Evictions) {
+        self.blocks.fetch_add(evictions.blocks, Relaxed);
+        self.bytes.fetch_add(evictions.bytes, Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    waits: AtomicU64,
+    waited_micros: AtomicU64,
+    spills: AtomicU64,
+    spilled: AtomicU64,
+    refusals: AtomicU64,
+}
+
+impl Tally {
+    pub(crate) fn get(&self) -> Activity {
+        Activity {
+            waits: self.waits.load(Relaxed),
+            waited: Duration::from_micros(self.waited_micros.load(Relaxed)),
+            spills: self.spills.load(Relaxed),
+            spilled: self.spilled.load(Relaxed),
+            refusals: self.refusals.load(Relaxed),
+        }
+    }
+}
+
+/// The tallies that one event counts in: the pool's, a task's and perhaps a reservation's.
+#[derive(Clone, Copy)]
+pub(crate) struct Tallies<'a> {
+    pub(crate) task: &'a TaskState,
+    pub(crate) meter: Option<&'a Meter>,
+}
+
+impl Tallies<'_> {
+    pub(crate) fn waited(self, time: Duration) {
+        self.add(|tally| &tally.waits, 1);
+        self.add(|tally| &tally.waited_micros, time.as_micros() as u64);
+        telemetry::waited(self.task, time);
+    }
+
+    pub(crate) fn spilled(self, bytes: u64) {
+        self.add(|tally| &tally.spills, 1);
+        self.add(|tally| &tally.spilled, bytes);
+        telemetry::spilled(self.task, self.meter.map_or("", |meter| &meter.name), bytes);
+    }
+
+    pub(crate) fn refused(self) {
+        self.add(|tally| &tally.refusals, 1);
+    }
+
+    fn add(self, field: impl Fn(&Tally) -> &AtomicU64, amount: u64) {
+        let tallies = [&*self.task.pool.tally, &self.task.tally];
+        for tally in tallies.into_iter().chain(self.meter.map(|meter| &meter.tally)) {
+            field(tally).fetch_add(amount, Relaxed);
+        }
+    }
+}
