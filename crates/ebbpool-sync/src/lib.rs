@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod foreign;
 mod mutex;
 mod signal;
 
@@ -14,6 +15,7 @@ mod signal;
 mod platform;
 
 pub use crossbeam_utils::CachePadded;
+pub use foreign::{ForeignLock, HashState};
 pub use mutex::{Mutex, MutexGuard};
 pub use platform::{Alarm, AsymmetricFence, atomic};
 pub use signal::Signal;

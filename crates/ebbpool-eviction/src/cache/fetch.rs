@@ -1,0 +1,144 @@
+//! Bringing blocks back from disk.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use ebbpool_pool::Purpose;
+
+use super::leader::{Leader, Style, Turn, run};
+use crate::room::Room;
+use crate::tier::DiskCopy;
+use crate::{Cache, CacheError, Handle, Key};
+
+/// Where a block was found.
+enum Found<K, V> {
+    Memory(Handle<K, V>),
+    Disk(Arc<DiskCopy<K, V>>),
+}
+
+/// The parts of a block, from [`Cache::fetch_parts`]. Each is charged while its handle exists.
+///
+/// After an error for want of memory, the next call tries the same part again. After any other
+/// error the block is gone and the iterator ends.
+pub struct Parts<K, V> {
+    cache: Cache<K, V>,
+    source: Option<Found<K, V>>,
+    next: usize,
+}
+
+impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
+    /// As [`get`](Self::get), but a block on disk is read back, once however many callers ask.
+    ///
+    /// Room is made before the read. The block then stays in memory, unless it is disk-only, and
+    /// keeps its copy, so that evicting it again costs no write.
+    ///
+    /// # Errors
+    ///
+    /// If there is no room in memory, and the block stays on disk; or if it cannot be read or
+    /// decoded, and it is removed.
+    pub fn fetch<Q>(&self, key: &Q) -> Result<Option<Handle<K, V>>, CacheError>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        run(self.bring_back(self.find(key), Style::Blocking))
+    }
+
+    /// [`fetch`](Self::fetch) for any executor. It reads through the pool's blocking hook.
+    ///
+    /// # Errors
+    ///
+    /// As [`fetch`](Self::fetch).
+    pub async fn fetch_async<Q>(&self, key: &Q) -> Result<Option<Handle<K, V>>, CacheError>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.bring_back(self.find(key), Style::Async).await
+    }
+
+    /// Reads a block a part at a time, without bringing it back into the cache.
+    ///
+    /// A block that [`unroll`](Self::unroll) streamed to disk has parts of up to about 1 MiB, so
+    /// it can be read even if it is larger than the budget. Any other block is one part.
+    pub fn fetch_parts<Q>(&self, key: &Q) -> Option<Parts<K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        Some(Parts { source: Some(self.find(key)?), cache: self.clone(), next: 0 })
+    }
+
+    fn find<Q>(&self, key: &Q) -> Option<Found<K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let store = &*self.store;
+        let block = store.get(key);
+        if block.is_some() || !store.has_disk() {
+            return block.map(Found::Memory);
+        }
+        let hash = store.table.hash(key);
+        let mut state = store.state.lock();
+        let traces = store.trace(&mut state, hash, key);
+        let pinned = |id| Found::Memory(Handle::new(store, store.table.pin_id(&state.ids, id)));
+        traces.block.map(pinned).or(traces.copy.map(Found::Disk))
+    }
+
+    async fn bring_back(
+        &self,
+        found: Option<Found<K, V>>,
+        style: Style,
+    ) -> Result<Option<Handle<K, V>>, CacheError> {
+        let key = match found {
+            None => return Ok(None),
+            Some(Found::Memory(block)) => return Ok(Some(block)),
+            Some(Found::Disk(copy)) => copy.key.clone(),
+        };
+        match self.turn(key, style).await? {
+            Turn::Done(block) => Ok(Some(block)),
+            Turn::Lead(leader) => leader.step(style, Leader::read_back).await.1,
+        }
+    }
+
+    fn read_part(
+        &self,
+        copy: &Arc<DiskCopy<K, V>>,
+        index: usize,
+    ) -> Result<Handle<K, V>, CacheError> {
+        let (store, part) = (&*self.store, &copy.parts[index]);
+        let mut room = Room::new(&*store.account, Purpose::Block);
+        room.grow(part.weight, &store.sparing(store.dataset_of(&copy.key), None))?;
+        let value = store.tier()?.read(part).inspect_err(|_| store.discard(copy))?;
+        let block = (copy.key.clone(), value);
+        room.spend(part.weight);
+        let pin = store.table.adopt(&mut store.state.lock().ids, block, part.weight);
+        Ok(Handle::new(store, pin))
+    }
+}
+
+impl<K: Key, V: Send + Sync + 'static> Iterator for Parts<K, V> {
+    type Item = Result<Handle<K, V>, CacheError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let copy = match self.source.take()? {
+            Found::Memory(block) => return Some(Ok(block)),
+            Found::Disk(copy) => copy,
+        };
+        let part = self.cache.read_part(&copy, self.next);
+        self.next += usize::from(part.is_ok());
+        if self.next < copy.parts.len() && matches!(part, Ok(_) | Err(CacheError::Memory(_))) {
+            self.source = Some(Found::Disk(copy));
+        }
+        Some(part)
+    }
+}
+
+impl<K, V> fmt::Debug for Parts<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Parts").field("next", &self.next).finish_non_exhaustive()
+    }
+}

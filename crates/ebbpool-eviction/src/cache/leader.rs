@@ -1,0 +1,205 @@
+//! Taking turns at bringing a key into memory.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use ebbpool_pool::{Account, Purpose};
+use ebbpool_sync::Alarm;
+
+use crate::flight::{Ticket, Waiter};
+use crate::order::Backing;
+use crate::room::Room;
+use crate::store::{Arrival, thread_id};
+use crate::tier::DiskCopy;
+use crate::{Cache, CacheError, Handle, InsertError, Key, StorageLevel};
+
+/// How a caller waits. Blocking and async loads are one `async fn`, which never suspends in the
+/// blocking style.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Style {
+    Blocking,
+    Async,
+}
+
+/// Runs a future that is in the blocking style.
+pub(super) fn run<F: Future>(future: F) -> F::Output {
+    match std::pin::pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => output,
+        Poll::Pending => unreachable!("a blocking load never suspends"),
+    }
+}
+
+pub(super) enum Turn<K, V> {
+    /// The block is in memory, or another caller has just loaded it.
+    Done(Handle<K, V>),
+    Lead(Leader<K, V>),
+}
+
+/// The one caller that is loading a key. Dropping it lets a waiter take over.
+pub(super) struct Leader<K, V> {
+    cache: Cache<K, V>,
+    pub(super) key: K,
+    pub(super) arrival: Arrival,
+    /// The key's value on disk.
+    copy: Option<Arc<DiskCopy<K, V>>>,
+    room: Room<Arc<Account>>,
+    ticket: Option<Ticket>,
+}
+
+impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
+    /// Waits until `key` is in memory or it is this caller's turn to load it.
+    pub(super) async fn turn(&self, key: K, style: Style) -> Result<Turn<K, V>, CacheError> {
+        let store = &*self.store;
+        let arrival = store.arrival(&key, 0, self.level)?;
+        let thread = (style == Style::Blocking).then(thread_id);
+        let mut awaited = None;
+        loop {
+            let waiter = {
+                let mut state = store.state.lock();
+                let traces = store.trace(&mut state, arrival.hash, &key);
+                if let Some(block) = traces.block {
+                    return Ok(Turn::Done(Handle::new(
+                        store,
+                        store.table.pin_id(&state.ids, block),
+                    )));
+                }
+                // Only the deadline wakes us while the flight that we waited for goes on.
+                let stalled = traces.flight == awaited;
+                match state.flights.find(arrival.hash.tag, &key) {
+                    Some(flight) if !stalled && (thread.is_none() || flight.thread != thread) => {
+                        awaited = traces.flight;
+                        flight.enrol()
+                    }
+                    _ => {
+                        let ticket = state.flights.start(arrival.hash.tag, key.clone(), thread);
+                        let _overtaken = traces.flight.and_then(|ticket| state.flights.end(ticket));
+                        drop(state);
+                        return Ok(Turn::Lead(Leader {
+                            cache: self.clone(),
+                            key,
+                            arrival,
+                            copy: traces.copy,
+                            room: Room::new(Arc::clone(&store.account), Purpose::Block),
+                            ticket: Some(ticket),
+                        }));
+                    }
+                }
+            };
+            if let Some(block) = self.wait(waiter, style).await {
+                return Ok(Turn::Done(block));
+            }
+        }
+    }
+
+    async fn wait(&self, waiter: Arc<Waiter<K, V>>, style: Style) -> Option<Handle<K, V>> {
+        let sleeper = Arc::downgrade(&waiter);
+        let wake = move || sleeper.upgrade().into_iter().for_each(|waiter| waiter.signal.notify());
+        let _deadline = Alarm::set(self.store.pool.deadline(), wake);
+        match style {
+            Style::Blocking => waiter.signal.wait(),
+            Style::Async => waiter.signal.notified().await,
+        }
+        waiter.block.lock().take()
+    }
+}
+
+impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
+    /// Runs a step that may evict to disk or read from it, where it cannot stall an executor.
+    pub(super) async fn step<R: Send + 'static>(
+        mut self,
+        style: Style,
+        step: impl FnOnce(&mut Self) -> R + Send + 'static,
+    ) -> (Self, R) {
+        let pool = (style == Style::Async).then(|| self.cache.store.pool.clone());
+        let job = move || {
+            let result = step(&mut self);
+            (self, result)
+        };
+        match pool {
+            Some(pool) => pool.run_blocking(job).await,
+            None => job(),
+        }
+    }
+
+    pub(super) fn has_copy(&self) -> bool {
+        self.copy.is_some()
+    }
+
+    /// Whether [`finish`](Self::finish) would neither evict nor write.
+    pub(super) fn has_room(&self, weight: u64) -> bool {
+        self.room.bytes() >= weight && self.arrival.level != StorageLevel::DiskOnly
+    }
+
+    pub(super) fn reserve(&mut self, weight: u64) -> Result<(), CacheError> {
+        Ok(self.room.grow_to(weight, &self.cache.store.sparing(self.arrival.dataset, None))?)
+    }
+
+    /// Brings the key back from disk, if it is there. A copy that cannot be read is removed.
+    pub(super) fn read_back(&mut self) -> Result<Option<Handle<K, V>>, CacheError> {
+        let Some(copy) = self.copy.take() else { return Ok(None) };
+        let weight = copy.weight();
+        self.reserve(weight)?;
+        let store = &*self.cache.store;
+        let value = store.tier()?.read_whole(&copy).inspect_err(|_| store.discard(&copy))?;
+        let arrival = Arrival { weight, level: copy.level, ..self.arrival };
+        Ok(Some(self.land(value, &arrival, Backing::Written, None)))
+    }
+
+    /// Stores the loader's value.
+    pub(super) fn finish(&mut self, value: V, weight: u64) -> Result<Handle<K, V>, InsertError<V>> {
+        if let Err(error) = self.reserve(weight) {
+            return Err(InsertError::new(value, error));
+        }
+        let arrival = Arrival { weight, ..self.arrival };
+        // If the write fails, the callers still get their value, and the next one loads again.
+        let write = || {
+            let part = self.cache.store.tier().ok()?.write(&value, weight).ok()?;
+            Some(DiskCopy::whole(self.key.clone(), arrival.hash.tag, arrival.level, part))
+        };
+        let copy = (arrival.level == StorageLevel::DiskOnly).then(write).flatten();
+        Ok(self.land(value, &arrival, arrival.backing(), copy))
+    }
+
+    /// Ends the flight with a value that has room. The value is cached only if nobody has written
+    /// or removed the key since the flight began.
+    fn land(
+        &mut self,
+        value: V,
+        arrival: &Arrival,
+        backing: Backing,
+        mut copy: Option<DiskCopy<K, V>>,
+    ) -> Handle<K, V> {
+        let store = &*self.cache.store;
+        let block = (self.key.clone(), value);
+        self.room.shrink_to(arrival.weight);
+        self.room.spend(arrival.weight);
+
+        let mut state = store.state.lock();
+        let flight = self.ticket.take().and_then(|ticket| state.flights.end(ticket));
+        copy.take_if(|_| flight.is_some()).into_iter().for_each(|copy| state.shelf.add(copy));
+        let pin = if flight.is_some() && arrival.level != StorageLevel::DiskOnly {
+            let id = store.link(&mut state, block, arrival, backing);
+            store.table.pin_id(&state.ids, id)
+        } else {
+            store.table.adopt(&mut state.ids, block, arrival.weight)
+        };
+        drop(state);
+
+        let handle = Handle::new(store, pin);
+        // No eviction has seen this block, so none would be woken when it is unpinned.
+        store.account.notify_evictable();
+        flight.into_iter().for_each(|flight| flight.deliver(&handle));
+        handle
+    }
+}
+
+impl<K, V> Drop for Leader<K, V> {
+    fn drop(&mut self) {
+        // First, so that the waiter who takes over finds the room free.
+        self.room.shrink_to(0);
+        if let Some(ticket) = self.ticket {
+            let abandoned = self.cache.store.state.lock().flights.end(ticket);
+            drop(abandoned);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Getting a block, or loading it once for everyone who asks.
+
+use super::leader::{Leader, Style, Turn, run};
+use crate::{Cache, CacheError, Handle, Key, LoadError, Weigh};
+
+/// How a loaded value's weight is known.
+enum Weight<K, V> {
+    Declared(u64),
+    Measured(fn(&K, &V) -> u64),
+}
+
+impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
+    /// Returns `key`'s block from memory or from disk, or else stores and returns what `loader` gives.
+    ///
+    /// One loader runs for a key however many callers ask, blocking or async; the others wait and
+    /// share its block. If it fails, panics or is dropped, or is still running at the pool's
+    /// deadline, one waiter takes over with its own loader. If the key is written or removed during
+    /// a load, the loaded value is returned but not cached.
+    ///
+    /// The loader runs with no lock held. Its value is charged once it exists; when the size is
+    /// known, [`get_or_load_weighted`](Self::get_or_load_weighted) makes room first.
+    ///
+    /// # Errors
+    ///
+    /// This caller's loader failed, or there is no room in memory for the block.
+    #[inline]
+    pub fn get_or_load<E>(
+        &self,
+        key: K,
+        loader: impl FnOnce() -> Result<V, E>,
+    ) -> Result<Handle<K, V>, LoadError<V, E>>
+    where
+        V: Weigh,
+    {
+        self.get_or_load_blocking(key, Weight::Measured(Self::weigh), loader)
+    }
+
+    /// As [`get_or_load`](Self::get_or_load), but `weight` bytes are reserved before the loader runs,
+    /// and the block is charged exactly that.
+    ///
+    /// # Errors
+    ///
+    /// As [`get_or_load`](Self::get_or_load). Without room, the loader does not run.
+    #[inline]
+    pub fn get_or_load_weighted<E>(
+        &self,
+        key: K,
+        weight: u64,
+        loader: impl FnOnce() -> Result<V, E>,
+    ) -> Result<Handle<K, V>, LoadError<V, E>> {
+        self.get_or_load_blocking(key, Weight::Declared(weight), loader)
+    }
+
+    /// [`get_or_load`](Self::get_or_load) for any executor. It is cancel-safe, and evicts and reads
+    /// the disk through the pool's blocking hook.
+    ///
+    /// # Errors
+    ///
+    /// As [`get_or_load`](Self::get_or_load).
+    pub async fn get_or_load_async<E>(
+        &self,
+        key: K,
+        loader: impl Future<Output = Result<V, E>>,
+    ) -> Result<Handle<K, V>, LoadError<V, E>>
+    where
+        V: Weigh,
+    {
+        match self.get(&key) {
+            Some(block) => Ok(block),
+            None => self.load(key, Weight::Measured(Self::weigh), Style::Async, loader).await,
+        }
+    }
+
+    /// [`get_or_load_weighted`](Self::get_or_load_weighted) for any executor.
+    ///
+    /// # Errors
+    ///
+    /// As [`get_or_load_weighted`](Self::get_or_load_weighted).
+    pub async fn get_or_load_weighted_async<E>(
+        &self,
+        key: K,
+        weight: u64,
+        loader: impl Future<Output = Result<V, E>>,
+    ) -> Result<Handle<K, V>, LoadError<V, E>> {
+        match self.get(&key) {
+            Some(block) => Ok(block),
+            None => self.load(key, Weight::Declared(weight), Style::Async, loader).await,
+        }
+    }
+
+    #[inline]
+    fn get_or_load_blocking<E>(
+        &self,
+        key: K,
+        weight: Weight<K, V>,
+        loader: impl FnOnce() -> Result<V, E>,
+    ) -> Result<Handle<K, V>, LoadError<V, E>> {
+        match self.get(&key) {
+            Some(block) => Ok(block),
+            None => run(self.load(key, weight, Style::Blocking, async { loader() })),
+        }
+    }
+
+    async fn load<E>(
+        &self,
+        key: K,
+        weight: Weight<K, V>,
+        style: Style,
+        loader: impl Future<Output = Result<V, E>>,
+    ) -> Result<Handle<K, V>, LoadError<V, E>> {
+        let mut leader = match self.turn(key, style).await.map_err(LoadError::NotLoaded)? {
+            Turn::Done(block) => return Ok(block),
+            Turn::Lead(leader) => leader,
+        };
+        if leader.has_copy() {
+            let fetched;
+            (leader, fetched) = leader.step(style, Leader::read_back).await;
+            match fetched {
+                Ok(Some(block)) => return Ok(block),
+                Err(error @ CacheError::Memory(_)) => return Err(LoadError::NotLoaded(error)),
+                // The copy was damaged, and the loader makes up for it.
+                _ => {}
+            }
+        }
+        if let Weight::Declared(weight) = weight {
+            let reserved;
+            (leader, reserved) = leader.step(style, move |leader| leader.reserve(weight)).await;
+            reserved.map_err(LoadError::NotLoaded)?;
+        }
+
+        let value = loader.await.map_err(LoadError::Loader)?;
+        let weight = match weight {
+            Weight::Declared(weight) => weight,
+            Weight::Measured(weigh) => weigh(&leader.key, &value),
+        };
+        let style = if leader.has_room(weight) { Style::Blocking } else { style };
+        let (_, stored) = leader.step(style, move |leader| leader.finish(value, weight)).await;
+        stored.map_err(LoadError::NotStored)
+    }
+}

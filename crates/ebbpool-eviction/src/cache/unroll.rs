@@ -1,0 +1,271 @@
+//! Storing a block that arrives as a stream of items.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::iter::Fuse;
+use std::{fmt, vec};
+
+use crate::store::IfPresent;
+use crate::tier::DiskCopy;
+use crate::weigh::total_bytes;
+use crate::{Cache, CacheError, Key, StorageLevel, UnrollReservation, Weigh};
+
+/// Spark's `spark.storage.unrollMemoryThreshold`.
+const FIRST_RESERVATION: u64 = 1 << 20;
+/// Spark's `spark.storage.unrollMemoryCheckPeriod`.
+const CHECK_PERIOD: usize = 16;
+/// The parts of a streamed block are about as large as its reservation, within these bounds.
+const SMALLEST_PART: u64 = 4 << 10;
+const LARGEST_PART: u64 = 1 << 20;
+
+/// Why [`Cache::unroll`] stored nothing.
+pub enum UnrollError<K, T, I: Iterator, E = Infallible> {
+    /// The block does not fit in memory and may not go to disk. Here are all its items.
+    TooLarge(Box<Leftover<K, T, I>>),
+    /// The disk or the codec failed. The items that had been read are lost.
+    Disk(CacheError),
+    /// The source failed.
+    Source(E),
+}
+
+/// Every item of a block that did not fit, in order: those that were read, then the source's rest.
+///
+/// The items that were read stay charged until the last of them is taken, or this is dropped.
+pub struct Leftover<K, T, I: Iterator> {
+    read: vec::IntoIter<T>,
+    reservation: UnrollReservation<K, Vec<T>>,
+    /// Turns an item back into what the source yields.
+    wrap: fn(T) -> I::Item,
+    rest: Fuse<I>,
+    error: CacheError,
+}
+
+impl<K: Key, T: Weigh + Send + Sync + 'static> Cache<K, Vec<T>> {
+    /// Stores `items` as one block, without knowing how many there are and without holding more of
+    /// them than the budget has room for.
+    ///
+    /// As in Spark, it reserves 1 MiB, checks every 16 items, grows to one and a half times the
+    /// size so far, and settles to the exact size. Unlike Spark, it also reserves for an item that
+    /// outgrows the reservation between checks, and it goes on if only the surplus is refused.
+    ///
+    /// A block that does not fit is streamed to disk if its level allows. Read one that is larger
+    /// than memory with [`fetch_parts`](Self::fetch_parts).
+    ///
+    /// # Errors
+    ///
+    /// See [`UnrollError`]. No part of the block is visible afterwards.
+    pub fn unroll<I: IntoIterator<Item = T>>(
+        &self,
+        key: K,
+        items: I,
+    ) -> Result<(), UnrollError<K, T, I::IntoIter>> {
+        self.unroll_from(key, items.into_iter(), Ok, |item| item)
+    }
+
+    /// As [`unroll`](Self::unroll), from a source that can fail.
+    ///
+    /// # Errors
+    ///
+    /// As [`unroll`](Self::unroll), or the source's first error.
+    pub fn try_unroll<E, I: IntoIterator<Item = Result<T, E>>>(
+        &self,
+        key: K,
+        items: I,
+    ) -> Result<(), UnrollError<K, T, I::IntoIter, E>> {
+        self.unroll_from(key, items.into_iter(), |item| item, Ok)
+    }
+
+    fn unroll_from<E, I: Iterator>(
+        &self,
+        key: K,
+        source: I,
+        unwrap: impl Fn(I::Item) -> Result<T, E> + Copy,
+        wrap: fn(T) -> I::Item,
+    ) -> Result<(), UnrollError<K, T, I, E>> {
+        let mut rest = source.fuse();
+        let mut buffer = Buffer::new(self.reserve(key));
+        let outcome = match self.level {
+            StorageLevel::DiskOnly => None,
+            _ => Some(buffer.fill(rest.by_ref().map(unwrap)).map_err(UnrollError::Source)?),
+        };
+        let Buffer { mut items, mut reservation, bytes, .. } = buffer;
+        match outcome {
+            Some(Ok(())) => {
+                items.shrink_to_fit();
+                match reservation.commit(items, bytes) {
+                    Ok(()) => Ok(()),
+                    Err(refused) if self.level == StorageLevel::MemoryOnly => {
+                        Err(Leftover::of(refused.value, reservation, wrap, rest, refused.error))
+                    }
+                    Err(refused) => Err(UnrollError::Disk(refused.error)),
+                }
+            }
+            Some(Err(error)) if self.level == StorageLevel::MemoryOnly => {
+                Err(Leftover::of(items, reservation, wrap, rest, error.into()))
+            }
+            _ => stream(reservation, items, rest.map(unwrap)),
+        }
+    }
+}
+
+/// The items so far, and the room that they take.
+struct Buffer<K, T> {
+    items: Vec<T>,
+    reservation: UnrollReservation<K, Vec<T>>,
+    /// What they would be charged as a block.
+    bytes: u64,
+    /// The size at which the next check grows the reservation.
+    threshold: u64,
+}
+
+impl<K: Key, T: Weigh + Send + Sync + 'static> Buffer<K, T> {
+    fn new(reservation: UnrollReservation<K, Vec<T>>) -> Self {
+        let bytes = Cache::<K, Vec<T>>::overhead(&reservation.key);
+        let mut buffer = Self { items: Vec::new(), reservation, bytes, threshold: 0 };
+        buffer.reserve_ahead(FIRST_RESERVATION);
+        buffer
+    }
+
+    /// Reads until the source ends or fails, or an item does not fit. That item is kept too.
+    fn fill<E>(
+        &mut self,
+        source: impl Iterator<Item = Result<T, E>>,
+    ) -> Result<Result<(), ebbpool_pool::Error>, E> {
+        for item in source {
+            let item = item?;
+            self.bytes = self.bytes.saturating_add(total_bytes(&item));
+            self.items.push(item);
+            if self.items.len().is_multiple_of(CHECK_PERIOD) && self.bytes >= self.threshold {
+                self.reserve_ahead(self.bytes.saturating_add(self.bytes / 2));
+            }
+            if self.bytes > self.reservation.size()
+                && let Err(error) = self.reserve_enough()
+            {
+                return Ok(Err(error));
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// A refusal does not matter yet: the block may end sooner.
+    fn reserve_ahead(&mut self, bytes: u64) {
+        self.threshold = bytes;
+        _ = self.reservation.grow(bytes.saturating_sub(self.reservation.size()));
+    }
+
+    /// Covers the items so far, with a little to spare if possible, so that small items do not
+    /// each make a request.
+    #[cold]
+    fn reserve_enough(&mut self) -> Result<(), ebbpool_pool::Error> {
+        let missing = self.bytes - self.reservation.size();
+        let mut step = missing.max(self.bytes / 64);
+        while step > missing && self.reservation.grow(step).is_err() {
+            step /= 8;
+        }
+        self.reservation.grow(self.bytes.saturating_sub(self.reservation.size()))
+    }
+}
+
+/// Writes `read` and then `rest` to disk in parts, and makes them the key's block.
+fn stream<K: Key, T: Weigh + Send + Sync + 'static, I: Iterator, E>(
+    mut reservation: UnrollReservation<K, Vec<T>>,
+    read: Vec<T>,
+    rest: impl Iterator<Item = Result<T, E>>,
+) -> Result<(), UnrollError<K, T, I, E>> {
+    let UnrollReservation { room, cache, key, .. } = &mut reservation;
+    let tier = cache.store.tier().map_err(UnrollError::Disk)?;
+    let smallest = SMALLEST_PART.min(cache.store.pool.usage().budget / 4);
+    let part_bytes = (room.bytes() / 2).clamp(smallest, LARGEST_PART);
+
+    let mut unwritten = read.len();
+    let mut items = read.into_iter().map(Ok).chain(rest).peekable();
+    let mut parts = Vec::new();
+    let mut part = Vec::new();
+    let mut bytes = Cache::<K, Vec<T>>::overhead(key);
+    loop {
+        if let Some(item) = items.next() {
+            let item = item.map_err(UnrollError::Source)?;
+            bytes = bytes.saturating_add(total_bytes(&item));
+            part.push(item);
+        }
+        let last = items.peek().is_none();
+        if last || bytes >= part_bytes {
+            parts.push(tier.write(&part, std::mem::take(&mut bytes)).map_err(UnrollError::Disk)?);
+            unwritten = unwritten.saturating_sub(part.len());
+            part.clear();
+            if unwritten == 0 {
+                room.shrink_to(part_bytes);
+            }
+        }
+        if last {
+            break;
+        }
+    }
+
+    let join = |whole: &mut Vec<T>, part: Vec<T>| {
+        whole.reserve_exact(part.len());
+        whole.extend(part);
+    };
+    let tag = cache.store.table.hash(key).tag;
+    let copy = DiskCopy { key: key.clone(), tag, level: cache.level, parts, join };
+    cache.store.shelve(copy, IfPresent::Replace);
+    Ok(())
+}
+
+impl<K, T: Weigh, I: Iterator> Leftover<K, T, I> {
+    fn of<E>(
+        read: Vec<T>,
+        mut reservation: UnrollReservation<K, Vec<T>>,
+        wrap: fn(T) -> I::Item,
+        rest: Fuse<I>,
+        error: CacheError,
+    ) -> UnrollError<K, T, I, E> {
+        reservation.room.shrink_to(total_bytes(read.as_slice()));
+        let read = read.into_iter();
+        UnrollError::TooLarge(Box::new(Self { read, reservation, wrap, rest, error }))
+    }
+}
+
+impl<K, T, I: Iterator> Iterator for Leftover<K, T, I> {
+    type Item = I::Item;
+
+    fn next(&mut self) -> Option<I::Item> {
+        let Some(item) = self.read.next() else { return self.rest.next() };
+        if self.read.len() == 0 {
+            self.read = vec::IntoIter::default();
+            self.reservation.room.shrink_to(0);
+        }
+        Some((self.wrap)(item))
+    }
+}
+
+impl<K, T, I: Iterator> fmt::Debug for Leftover<K, T, I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Leftover")
+            .field("read", &self.read.len())
+            .field("error", &self.error)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<K, T, I: Iterator, E: fmt::Debug> fmt::Debug for UnrollError<K, T, I, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooLarge(leftover) => f.debug_tuple("TooLarge").field(leftover).finish(),
+            Self::Disk(error) => f.debug_tuple("Disk").field(error).finish(),
+            Self::Source(error) => f.debug_tuple("Source").field(error).finish(),
+        }
+    }
+}
+
+impl<K, T, I: Iterator, E: fmt::Display> fmt::Display for UnrollError<K, T, I, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooLarge(leftover) => leftover.error.fmt(f),
+            Self::Disk(error) => error.fmt(f),
+            Self::Source(error) => write!(f, "the block's source failed: {error}"),
+        }
+    }
+}
+
+impl<K, T, I: Iterator, E: fmt::Debug + fmt::Display> Error for UnrollError<K, T, I, E> {}

@@ -1,0 +1,104 @@
+//! Loads in progress, and who waits for them.
+
+use std::borrow::Borrow;
+use std::sync::{Arc, Weak};
+
+use ebbpool_sync::{Mutex, Signal};
+use hashbrown::HashTable;
+
+use crate::Handle;
+use crate::table::spread;
+
+/// Names one caller's turn at loading a key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Ticket {
+    tag: u32,
+    serial: u64,
+}
+
+/// A caller that waits for another's load.
+pub(crate) struct Waiter<K, V> {
+    pub(crate) signal: Signal,
+    /// The loaded block, pinned so that it cannot be evicted before the waiter wakes.
+    pub(crate) block: Mutex<Option<Handle<K, V>>>,
+}
+
+/// The load of one key. Dropping it wakes its waiters, so it is dropped with no lock held.
+pub(crate) struct Flight<K, V> {
+    pub(crate) key: K,
+    pub(crate) ticket: Ticket,
+    /// The thread of a blocking loader, which must not wait for itself.
+    pub(crate) thread: Option<usize>,
+    waiters: Vec<Weak<Waiter<K, V>>>,
+}
+
+impl<K, V> Flight<K, V> {
+    pub(crate) fn enrol(&mut self) -> Arc<Waiter<K, V>> {
+        if self.waiters.len() == self.waiters.capacity() {
+            // Cancelled waiters must not pile up behind a loader that has stalled.
+            self.waiters.retain(|waiter| waiter.strong_count() > 0);
+        }
+        let waiter = Arc::new(Waiter { signal: Signal::default(), block: Mutex::new(None) });
+        self.waiters.push(Arc::downgrade(&waiter));
+        waiter
+    }
+
+    /// Gives every waiter the block, and wakes them.
+    pub(crate) fn deliver(self, block: &Handle<K, V>) {
+        for waiter in self.waiters.iter().filter_map(Weak::upgrade) {
+            *waiter.block.lock() = Some(block.clone());
+        }
+    }
+}
+
+impl<K, V> Drop for Flight<K, V> {
+    fn drop(&mut self) {
+        self.waiters.iter().filter_map(Weak::upgrade).for_each(|waiter| waiter.signal.notify());
+    }
+}
+
+/// The loads whose result may still be cached. Writing or removing a key ends its flight, so a
+/// slow load cannot bring back an older value.
+pub(crate) struct Flights<K, V> {
+    flights: HashTable<Flight<K, V>>,
+    last_serial: u64,
+}
+
+impl<K, V> Default for Flights<K, V> {
+    fn default() -> Self {
+        Self { flights: HashTable::new(), last_serial: 0 }
+    }
+}
+
+impl<K, V> Flights<K, V> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Flight<K, V>> {
+        self.flights.iter()
+    }
+
+    pub(crate) fn find<Q>(&mut self, tag: u32, key: &Q) -> Option<&mut Flight<K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        self.flights.find_mut(spread(tag), |flight| flight.key.borrow() == key)
+    }
+
+    /// Starts the flight of a key that has none.
+    pub(crate) fn start(&mut self, tag: u32, key: K, thread: Option<usize>) -> Ticket {
+        self.last_serial += 1;
+        let ticket = Ticket { tag, serial: self.last_serial };
+        let flight = Flight { key, ticket, thread, waiters: Vec::new() };
+        self.flights.insert_unique(spread(tag), flight, |flight| spread(flight.ticket.tag));
+        ticket
+    }
+
+    /// `None` if the flight has ended already.
+    pub(crate) fn end(&mut self, ticket: Ticket) -> Option<Flight<K, V>> {
+        let entry = self.flights.find_entry(spread(ticket.tag), |flight| flight.ticket == ticket);
+        Some(entry.ok()?.remove().0)
+    }
+
+    pub(crate) fn end_all(&mut self) -> HashTable<Flight<K, V>> {
+        std::mem::take(&mut self.flights)
+    }
+}

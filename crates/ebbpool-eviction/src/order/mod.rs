@@ -1,0 +1,207 @@
+//! The cache's side of the [`Evictor`] contract: what is tracked, and what happens if it is broken.
+
+mod parked;
+mod select;
+
+use self::parked::{Group, Parked};
+pub(crate) use self::select::{Request, Victims};
+use crate::contain::contain;
+use crate::table::{Header, Table, spread};
+use crate::{BlockId, BlockInfo, Clock, Departure, Evictor};
+
+/// What evicting a block does about the disk.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Backing {
+    /// The block is dropped.
+    #[default]
+    None,
+    /// The block is written first.
+    Unwritten,
+    /// The disk has it already.
+    Written,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Place {
+    /// No cached block has this id.
+    #[default]
+    Nowhere,
+    /// The evictor tracks it.
+    Tracked,
+    /// The evictor tracks it, and has offered it in the `propose` that is running.
+    Offered,
+    Parked,
+    /// It has been chosen, and stays readable while it is written to disk.
+    Leaving,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Entry {
+    place: Place,
+    backing: Backing,
+}
+
+/// What is known of each block, by id.
+#[derive(Debug, Default)]
+struct Roll {
+    entries: Vec<Entry>,
+    /// Empty until a block has a dataset.
+    datasets: Vec<Option<u64>>,
+}
+
+impl Roll {
+    fn place(&self, block: BlockId) -> Place {
+        self.entries.get(block.index()).map_or(Place::Nowhere, |entry| entry.place)
+    }
+
+    fn put(&mut self, block: BlockId, place: Place) {
+        self.entries[block.index()].place = place;
+    }
+
+    fn group(&self, block: BlockId) -> Group {
+        Group {
+            dataset: self.datasets.get(block.index()).copied().flatten(),
+            needs_write: self.entries[block.index()].backing == Backing::Unwritten,
+        }
+    }
+}
+
+/// Stores `value` at `block`'s index, lengthening the list if need be.
+fn set<T: Default>(list: &mut Vec<T>, block: BlockId, value: T) {
+    if list.len() <= block.index() {
+        list.resize_with(block.index() + 1, T::default);
+    }
+    list[block.index()] = value;
+}
+
+/// Every cached block, in the order in which it would be evicted.
+pub(crate) struct Order {
+    evictor: Box<dyn Evictor>,
+    roll: Roll,
+    parked: Parked,
+    /// How many blocks the evictor tracks.
+    tracked: usize,
+    /// Scratch space of `select`.
+    offers: Vec<select::Offer>,
+    pub(crate) blocks: u64,
+    pub(crate) bytes: u64,
+    pub(crate) evictor_faults: u64,
+}
+
+impl Order {
+    pub(crate) fn new(evictor: Box<dyn Evictor>) -> Self {
+        Self {
+            evictor,
+            roll: Roll::default(),
+            parked: Parked::default(),
+            tracked: 0,
+            offers: Vec::new(),
+            blocks: 0,
+            bytes: 0,
+            evictor_faults: 0,
+        }
+    }
+
+    /// The cached blocks whose index is `first` or more, in order of index.
+    pub(crate) fn blocks_from(&self, first: usize) -> impl Iterator<Item = BlockId> {
+        let ids = (first..self.roll.entries.len()).map(|index| BlockId::new(index as u32));
+        ids.filter(|&block| self.roll.place(block) != Place::Nowhere)
+    }
+
+    pub(crate) fn backing(&self, block: BlockId) -> Backing {
+        self.roll.entries[block.index()].backing
+    }
+
+    pub(crate) fn insert(
+        &mut self,
+        block: BlockId,
+        header: &Header,
+        dataset: Option<u64>,
+        backing: Backing,
+    ) {
+        set(&mut self.roll.entries, block, Entry { place: Place::Nowhere, backing });
+        if dataset.is_some() || block.index() < self.roll.datasets.len() {
+            set(&mut self.roll.datasets, block, dataset);
+        }
+        self.blocks += 1;
+        self.bytes += header.weight();
+        self.track(block, header);
+    }
+
+    /// Records a hit. The block may have left since.
+    #[inline]
+    pub(crate) fn touch<K, V>(&mut self, block: BlockId, table: &Table<K, V>) {
+        match self.roll.place(block) {
+            Place::Tracked => self.tell(|evictor| evictor.touch(block)),
+            Place::Parked => self.unpark(block, table.header(block)),
+            _ => {}
+        }
+    }
+
+    /// Notes that a block which was found pinned no longer is, or that a claim was undone.
+    pub(crate) fn available(&mut self, block: BlockId) {
+        if self.roll.place(block) == Place::Parked {
+            self.parked.enqueue(block, self.roll.group(block));
+        }
+    }
+
+    /// Keeps a victim from being chosen again while it is written to disk.
+    pub(crate) fn start_leaving(&mut self, block: BlockId) {
+        self.withdraw(block, Place::Leaving, Departure::Evicted);
+    }
+
+    pub(crate) fn remove(&mut self, block: BlockId, weight: u64, why: Departure) {
+        self.blocks -= 1;
+        self.bytes -= weight;
+        self.withdraw(block, Place::Nowhere, why);
+    }
+
+    fn track(&mut self, block: BlockId, header: &Header) {
+        self.roll.put(block, Place::Tracked);
+        self.tracked += 1;
+        let info = BlockInfo::new(header.weight(), spread(header.tag()));
+        self.tell(|evictor| evictor.insert(block, info));
+    }
+
+    fn withdraw(&mut self, block: BlockId, to: Place, why: Departure) {
+        let from = self.roll.place(block);
+        self.roll.put(block, to);
+        match from {
+            Place::Tracked => {
+                self.tracked -= 1;
+                self.tell(|evictor| evictor.remove(block, why));
+            }
+            Place::Parked => self.parked.remove(block, self.roll.group(block)),
+            _ => {}
+        }
+    }
+
+    fn park(&mut self, block: BlockId) {
+        self.withdraw(block, Place::Parked, Departure::SetAside);
+        self.parked.add(block, self.roll.group(block));
+    }
+
+    fn unpark(&mut self, block: BlockId, header: &Header) {
+        self.parked.remove(block, self.roll.group(block));
+        self.track(block, header);
+    }
+
+    /// Tells the evictor of a change that the roll already shows.
+    #[inline]
+    fn tell(&mut self, news: impl FnOnce(&mut dyn Evictor)) {
+        if contain(|| news(&mut *self.evictor)).is_none() {
+            self.replace_evictor();
+        }
+    }
+
+    #[cold]
+    fn replace_evictor(&mut self) {
+        let mut clock = Clock::default();
+        for block in self.blocks_from(0).filter(|&block| self.roll.place(block) == Place::Tracked) {
+            clock.insert(block, BlockInfo::new(0, 0));
+        }
+        let faulty = std::mem::replace(&mut self.evictor, Box::new(clock));
+        contain(|| drop(faulty));
+        self.evictor_faults += 1;
+    }
+}

@@ -1,0 +1,80 @@
+//! Blocks that the evictor has offered but that could not be taken.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+
+use crate::BlockId;
+
+/// The blocks that a request may take or must leave together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Group {
+    pub(super) dataset: Option<u64>,
+    pub(super) needs_write: bool,
+}
+
+/// Blocks set aside in the order in which they were offered.
+///
+/// Each is a better victim than any that the evictor still tracks. They queue by [`Group`], so a
+/// request passes over a whole dataset in one step, and a pinned block leaves its queue until it is
+/// unpinned, so nobody passes over it twice.
+#[derive(Debug, Default)]
+pub(super) struct Parked {
+    ranks: HashMap<BlockId, u64>,
+    queues: HashMap<Group, BTreeMap<u64, BlockId>>,
+    /// The first rank in each queue; index 1 has the groups that need a write.
+    heads: [BTreeSet<(u64, Group)>; 2],
+    last_rank: u64,
+}
+
+impl Parked {
+    pub(super) fn add(&mut self, block: BlockId, group: Group) {
+        self.last_rank += 1;
+        self.ranks.insert(block, self.last_rank);
+        self.enqueue(block, group);
+    }
+
+    pub(super) fn remove(&mut self, block: BlockId, group: Group) {
+        let rank = self.ranks.remove(&block).expect("the block is parked");
+        self.change(group, |queue| queue.remove(&rank));
+    }
+
+    /// Returns a block to its place in its queue, if it is not there.
+    pub(super) fn enqueue(&mut self, block: BlockId, group: Group) {
+        let rank = self.ranks[&block];
+        self.change(group, |queue| queue.insert(rank, block));
+    }
+
+    /// Takes the best victim outside `dataset` off its queue. It stays parked.
+    pub(super) fn dequeue(&mut self, dataset: Option<u64>, may_write: bool) -> Option<BlockId> {
+        if self.queues.is_empty() {
+            return None;
+        }
+        let allowed = |(_, group): &&(u64, Group)| dataset.is_none() || group.dataset != dataset;
+        let heads = &self.heads[..=usize::from(may_write)];
+        let &(_, group) = heads.iter().filter_map(|heads| heads.iter().find(allowed)).min()?;
+        self.change(group, |queue| queue.pop_first().map(|(_, block)| block))
+    }
+
+    /// Edits a queue and keeps `heads` true.
+    fn change<R>(
+        &mut self,
+        group: Group,
+        edit: impl FnOnce(&mut BTreeMap<u64, BlockId>) -> R,
+    ) -> R {
+        let queue = self.queues.entry(group).or_default();
+        let head = |queue: &BTreeMap<u64, _>| queue.keys().next().map(|&rank| (rank, group));
+        let before = head(queue);
+        let result = edit(queue);
+        let after = head(queue);
+        if before != after {
+            let heads = &mut self.heads[usize::from(group.needs_write)];
+            before.inspect(|head| _ = heads.remove(head));
+            heads.extend(after);
+        }
+        if after.is_none() {
+            self.queues.remove(&group);
+        }
+        result
+    }
+}

@@ -1,0 +1,162 @@
+//! The word on which pins and evictions race.
+
+use std::sync::atomic::AtomicU64 as PlainU64;
+
+use ebbpool_sync::atomic::AtomicU64;
+use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+/// Bits 0..29: the handles that pin the block. They are also its reference count.
+const PINS: u64 = (1 << 29) - 1;
+/// The block is its key's current value and may be pinned. Changed only under the cache's lock.
+const LIVE: u64 = 1 << 29;
+/// The last unpin must take the cache's lock, because an eviction wanted the block or because it
+/// has left the cache. Changed only under that lock, and never set without a pin.
+const WATCHED: u64 = 1 << 30;
+/// The block was hit since an eviction last looked. Set by pins, cleared by evictions.
+const HIT: u64 = 1 << 31;
+/// Bits 32..64 hold the tag: 32 bits of the key's hash.
+const TAG_SHIFT: u32 = 32;
+
+/// The part of a slot that any thread may read at any time.
+///
+/// | `LIVE` | Pins | The slot is |
+/// | --- | --- | --- |
+/// | set | any | a cached block |
+/// | clear | some | an orphan: a block that has left the cache, kept by its handles |
+/// | clear | none | vacant, or claimed by the holder of the cache's lock |
+#[derive(Debug, Default)]
+pub(crate) struct Header {
+    word: AtomicU64,
+    /// Written before the word publishes the block, so it needs no ordering of its own.
+    weight: PlainU64,
+}
+
+/// Why a block could not be claimed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kept {
+    /// It is pinned, and now watched.
+    Pinned,
+    /// It had been hit, and the bit is now clear.
+    Hit,
+}
+
+/// What a block is left as by an unpin under the cache's lock.
+pub(super) enum Left {
+    Pinned,
+    Evictable,
+    Claimed,
+}
+
+#[inline]
+fn with_one_more_pin(word: u64) -> u64 {
+    assert!(word & PINS != PINS, "a block has {PINS} handles; are they being leaked?");
+    word + 1
+}
+
+impl Header {
+    #[inline]
+    pub(crate) fn weight(&self) -> u64 {
+        self.weight.load(Relaxed)
+    }
+
+    /// Relaxed: the tag of an indexed or pinned block does not change.
+    #[inline]
+    pub(crate) fn tag(&self) -> u32 {
+        (self.word.load(Relaxed) >> TAG_SHIFT) as u32
+    }
+
+    /// Exact under the cache's lock.
+    pub(crate) fn is_live(&self) -> bool {
+        self.word.load(Relaxed) & LIVE != 0
+    }
+
+    /// May be out of date as soon as it returns.
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.word.load(Relaxed) & PINS != 0
+    }
+
+    /// Turns a vacant slot into a cached block.
+    pub(super) fn publish(&self, tag: u32, weight: u64) {
+        self.weight.store(weight, Relaxed);
+        // Release: pairs with the Acquire in `pin`, and publishes the key and the value.
+        self.word.store(u64::from(tag) << TAG_SHIFT | LIVE, Release);
+    }
+
+    /// Turns a vacant slot into an orphan with one pin.
+    pub(super) fn publish_orphan(&self, weight: u64) {
+        self.weight.store(weight, Relaxed);
+        self.word.store(WATCHED | 1, Relaxed);
+    }
+
+    /// Pins the slot if it is a cached block with this tag. Lock-free.
+    #[inline]
+    pub(super) fn pin(&self, tag: u32, mark_hit: bool) -> bool {
+        let wanted = u64::from(tag) << TAG_SHIFT | LIVE;
+        let mark = if mark_hit { HIT } else { 0 };
+        let pinned = |word: u64| {
+            (word & !(PINS | WATCHED | HIT) == wanted).then(|| with_one_more_pin(word) | mark)
+        };
+        self.word.fetch_update(Acquire, Relaxed, pinned).is_ok()
+    }
+
+    /// Adds a pin for someone who has one. Relaxed, as in `Arc::clone`.
+    #[inline]
+    pub(super) fn pin_again(&self) {
+        let _ = self.word.fetch_update(Relaxed, Relaxed, |word| Some(with_one_more_pin(word)));
+    }
+
+    /// Drops a pin, unless it is the last of a watched block. Lock-free.
+    #[inline]
+    pub(super) fn unpin_unwatched(&self) -> bool {
+        let unpinned = |word: u64| (word & (WATCHED | PINS) != WATCHED | 1).then(|| word - 1);
+        // Release: pairs with the Acquire of whoever claims the block, so that our reads of the
+        // value happen before it is dropped.
+        self.word.fetch_update(Release, Relaxed, unpinned).is_ok()
+    }
+
+    /// Drops any pin. The caller holds the cache's lock.
+    pub(super) fn unpin(&self) -> Left {
+        let before =
+            self.update(|word| if word & PINS == 1 { (word - 1) & !WATCHED } else { word - 1 });
+        match (before & PINS, before & LIVE) {
+            (1, 0) => Left::Claimed,
+            (1, _) => Left::Evictable,
+            _ => Left::Pinned,
+        }
+    }
+
+    /// Makes an unpinned block ours alone. The caller holds the cache's lock.
+    pub(super) fn claim(&self, heed_hit: bool) -> Result<(), Kept> {
+        let verdict = |word: u64| match word {
+            _ if heed_hit && word & HIT != 0 => (word & !HIT, Err(Kept::Hit)),
+            _ if word & PINS != 0 => (word | WATCHED, Err(Kept::Pinned)),
+            _ => (word & !LIVE, Ok(())),
+        };
+        let before = self.update(|word| verdict(word).0);
+        assert!(before & LIVE != 0, "claimed a block that is not cached");
+        verdict(before).1
+    }
+
+    /// Undoes a claim. Nobody else writes to a claimed word.
+    pub(super) fn unclaim(&self) {
+        self.word.store(self.word.load(Relaxed) | LIVE, Release);
+    }
+
+    /// Claims the block if it is unpinned and returns true. Otherwise makes it an orphan, with one
+    /// more pin for the caller, who holds the cache's lock.
+    pub(super) fn retire(&self) -> bool {
+        let before = self.update(|word| match word & PINS {
+            0 => word & !LIVE,
+            _ => with_one_more_pin(word) & !LIVE | WATCHED,
+        });
+        assert!(before & LIVE != 0, "retired a block that is not cached");
+        before & PINS == 0
+    }
+
+    /// Applies `change` atomically and returns the word before. Acquires every earlier unpin.
+    fn update(&self, change: impl Fn(u64) -> u64) -> u64 {
+        let (Ok(before) | Err(before)) =
+            self.word.fetch_update(AcqRel, Relaxed, |word| Some(change(word)));
+        before
+    }
+}

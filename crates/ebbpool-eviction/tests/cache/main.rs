@@ -1,0 +1,11 @@
+//! The cache, through its public interface.
+
+mod disk;
+mod eviction;
+mod faulty;
+mod loading;
+mod memory;
+mod model;
+mod stress;
+mod support;
+mod unrolling;

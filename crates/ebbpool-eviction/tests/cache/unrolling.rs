@@ -1,0 +1,155 @@
+//! Blocks whose size is not known until their last item.
+
+use std::borrow::Cow;
+
+use ebbpool_disk::Disk;
+use ebbpool_eviction::{Cache, CacheError, Codec, Lru, StorageLevel, UnrollError};
+use ebbpool_pool::BoxError;
+
+use crate::support::{Budget, Bytes, disk, fill, resident};
+
+type Row = [u8; 100];
+type Rows = Cache<u32, Vec<Row>>;
+
+const MIB: u64 = 1 << 20;
+
+fn rows(count: usize) -> impl Iterator<Item = Row> {
+    (0..count).map(|index| [index as u8; 100])
+}
+
+struct Flat;
+
+impl Codec<Vec<Row>> for Flat {
+    fn encode<'a>(&self, rows: &'a Vec<Row>) -> Result<Cow<'a, [u8]>, BoxError> {
+        Ok(rows.as_flattened().into())
+    }
+
+    fn decode(&self, bytes: Vec<u8>) -> Result<Vec<Row>, BoxError> {
+        Ok(bytes.as_chunks().0.to_vec())
+    }
+}
+
+fn tiered(budget: &Budget, disk: &Disk) -> Rows {
+    Cache::builder(budget, Lru::default()).disk(disk.clone(), Flat).build()
+}
+
+#[test]
+fn a_reservation_grows_evicts_and_settles_to_the_blocks_size() {
+    let budget = Budget::new(1000);
+    let cache: Bytes = budget.lru();
+    fill(&cache, 0..5, 200);
+    for (reserved, weight) in [(300, 100), (100, 300)] {
+        let mut reservation = cache.reserve(9);
+        reservation.grow(reserved).unwrap();
+        assert_eq!((budget.usage().unroll, cache.contains(&9)), (reserved, false));
+        reservation.commit(vec![9], weight).unwrap();
+        assert_eq!((reservation.size(), budget.usage().unroll), (0, 0));
+        assert_eq!((resident(&cache, 0..10), budget.storage()), (vec![2, 3, 4, 9], 600 + weight));
+        cache.remove(&9);
+    }
+}
+
+#[test]
+fn a_refused_growth_or_commit_keeps_the_reservation() {
+    let budget = Budget::new(1000);
+    let cache: Bytes = budget.lru();
+    let mut reservation = cache.reserve(1);
+    reservation.grow(600).unwrap();
+    assert!(reservation.grow(401).is_err() && reservation.grow(u64::MAX).is_err());
+    assert_eq!(reservation.commit(vec![1], 1001).unwrap_err().value, [1]);
+    assert_eq!((reservation.size(), budget.storage(), cache.len()), (600, 600, 0));
+}
+
+#[test]
+fn unrolling_reserves_as_spark_does_and_never_less_than_it_holds() {
+    let budget = Budget::new(16 * MIB);
+    let cache: Rows = budget.lru();
+    let size = |count: usize| 100 * count as u64 + Rows::overhead(&1);
+    let mut expected = MIB;
+    let source = rows(30_000).enumerate().map(|(held, row)| {
+        let reserved = budget.usage().unroll;
+        assert!(reserved >= size(held));
+        if held % 16 == 0 {
+            if size(held) >= expected {
+                expected = size(held) * 3 / 2;
+            }
+            assert_eq!(reserved, expected);
+        }
+        row
+    });
+    cache.unroll(1, source).unwrap();
+    assert_eq!((budget.storage(), budget.usage().unroll), (size(30_000), 0));
+    assert!(cache.get(&1).unwrap().iter().copied().eq(rows(30_000)));
+}
+
+#[test]
+fn a_block_that_fits_exactly_is_stored_although_its_surplus_would_not() {
+    for count in [0, 7, 20_000] {
+        let budget = Budget::new(100 * count as u64 + Rows::overhead(&1));
+        let cache: Rows = budget.lru();
+        cache.unroll(1, rows(count)).unwrap();
+        assert_eq!(cache.get(&1).unwrap().len(), count);
+    }
+}
+
+#[test]
+fn a_block_that_is_too_large_hands_back_every_item_still_charged() {
+    let budget = Budget::new(1000);
+    let cache: Rows = budget.lru();
+    for taken in [30, 3] {
+        let Err(UnrollError::TooLarge(mut leftover)) = cache.unroll(1, rows(30)) else { panic!() };
+        assert!(budget.storage() >= 900);
+        assert!(leftover.by_ref().take(taken).eq(rows(taken)));
+        assert_eq!((budget.storage() > 0, leftover.next().is_some()), (taken < 30, taken < 30));
+        drop(leftover);
+        assert_eq!((budget.storage(), cache.contains(&1)), (0, false));
+    }
+}
+
+#[test]
+fn a_source_that_fails_leaves_no_charge_and_no_partial_block() {
+    let (budget, disk) = (Budget::new(1000), disk());
+    let cache = tiered(&budget, &disk);
+    for failing in [5, 25] {
+        let source = rows(30).map(|row| if row[0] == failing { Err("broken") } else { Ok(row) });
+        assert!(matches!(cache.try_unroll(1, source), Err(UnrollError::Source("broken"))));
+        assert_eq!((budget.storage(), disk.used(), cache.contains(&1)), (0, 0, false));
+    }
+}
+
+#[test]
+fn a_block_larger_than_the_budget_streams_to_disk_and_back() {
+    for (bytes, count) in [(1000, 30), (3 * MIB, 100_000)] {
+        let (budget, disk) = (Budget::new(bytes), disk());
+        let cache = tiered(&budget, &disk);
+        cache.unroll(1, rows(count)).unwrap();
+        assert_eq!((budget.storage(), disk.used()), (0, 100 * count as u64));
+        assert!(matches!(cache.fetch(&1), Err(CacheError::Memory(_))));
+        let parts = cache.fetch_parts(&1).unwrap();
+        assert!(parts.flat_map(|part| part.unwrap().to_vec()).eq(rows(count)));
+
+        budget.resize(20 * MIB).unwrap();
+        assert!(cache.fetch(&1).unwrap().unwrap().iter().copied().eq(rows(count)));
+        assert_eq!(budget.storage(), 100 * count as u64 + Rows::overhead(&1));
+    }
+}
+
+#[test]
+fn a_disk_only_block_never_takes_more_than_its_first_reservation() {
+    let (budget, disk) = (Budget::new(100 * MIB), disk());
+    let cache = tiered(&budget, &disk).with_level(StorageLevel::DiskOnly);
+    for count in [0, 50_000] {
+        cache.unroll(1, rows(count).inspect(|_| assert!(budget.storage() <= MIB))).unwrap();
+        assert!(cache.fetch(&1).unwrap().unwrap().iter().copied().eq(rows(count)));
+    }
+}
+
+#[test]
+fn a_full_disk_ends_a_stream_with_an_error_and_keeps_the_old_value() {
+    let budget = Budget::new(1000);
+    let disk = Disk::builder(std::env::temp_dir()).quota(2000).build().unwrap();
+    let cache = tiered(&budget, &disk);
+    cache.with_level(StorageLevel::DiskOnly).unroll(1, rows(2)).unwrap();
+    assert!(matches!(cache.unroll(1, rows(30)), Err(UnrollError::Disk(CacheError::Disk(_)))));
+    assert_eq!((disk.used(), cache.fetch(&1).unwrap().unwrap().len()), (200, 2));
+}

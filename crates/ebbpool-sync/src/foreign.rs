@@ -1,0 +1,28 @@
+//! What a model needs in order to run through a library that loom cannot see into.
+
+/// Shadows a lock inside another library, such as dashmap. It is nothing in a normal build.
+///
+/// Loom runs a model's threads in turn on one real thread. If it switched while the real lock was
+/// held, the next thread to want that lock would block them all.
+#[derive(Debug, Default)]
+pub struct ForeignLock(#[cfg(ebbpool_loom)] crate::Mutex<()>, ());
+
+impl ForeignLock {
+    /// Call this before taking the real lock, and keep the result until that is released.
+    #[inline]
+    #[must_use]
+    pub fn enter(&self) -> impl Sized {
+        #[cfg(ebbpool_loom)]
+        return self.0.lock();
+        #[cfg(not(ebbpool_loom))]
+        self
+    }
+}
+
+/// A fast hasher with a random seed.
+#[cfg(not(ebbpool_loom))]
+pub type HashState = foldhash::fast::RandomState;
+
+/// Loom replays a model many times and needs the same steps each time, so the seed is fixed.
+#[cfg(ebbpool_loom)]
+pub type HashState = foldhash::fast::FixedState;
