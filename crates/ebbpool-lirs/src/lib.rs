@@ -1,1 +1,9 @@
-//! An adaptive LIRS evictor for ebbpool that resists scans and loops.
+//! An evictor for [ebbpool](https://docs.rs/ebbpool) that resists scans and loops.
+
+#![forbid(unsafe_code)]
+
+mod history;
+mod lirs;
+mod queues;
+
+pub use lirs::Lirs;
