@@ -1,1 +1,33 @@
-//! Benchmarks of ebbpool beside its peers.
+//! The harness of ebbpool's benchmarks: contenders side by side, and a table of their ratios.
+//!
+//! A contender is a closure that performs a given number of operations and returns how long they
+//! took. Criterion times each one and keeps its history. The ratios come from further rounds in
+//! which the contenders take turns, so that a noisy moment does not fall on one of them alone.
+//!
+//! ```no_run
+//! use std::hint::black_box;
+//!
+//! use ebbpool_benches::{Table, on_threads};
+//!
+//! let mut table = Table::new("arithmetic");
+//! table
+//!     .row("halving, 2 threads")
+//!     .contender("shift", |ops| on_threads(2, ops, |_| |i| _ = black_box(i) >> black_box(1)))
+//!     .contender("divide", |ops| on_threads(2, ops, |_| |i| _ = black_box(i) / black_box(2)))
+//!     .goal(1.0, 2.0)
+//!     .time();
+//! table.row("size").figures("B", [("u32", 4.0), ("u64", 8.0)]);
+//! table.finish();
+//! ```
+//!
+//! `cargo bench -p ebbpool-benches --bench TOPIC -- REGEX` runs the rows whose names match.
+
+#![forbid(unsafe_code)]
+
+mod result;
+mod table;
+mod threads;
+
+pub use result::{Figure, Outcome, markdown, results_folder};
+pub use table::{Row, Table};
+pub use threads::{on_threads, pin_to_core, timed};
