@@ -1,1 +1,70 @@
-//! One memory budget for a data engine, shared by running work and cached blocks.
+//! One memory budget for a data engine, shared by running work and cached blocks. The cache fills
+//! whatever is idle, and ebbs when work needs the room.
+//!
+//! ```
+//! use ebbpool::{Lru, MIB, MemoryManager};
+//!
+//! let manager = MemoryManager::new(8 * MIB)?;
+//!
+//! let cache = manager.cache::<u64, Vec<u8>>(Lru::default());
+//! for block in 0..8 {
+//!     cache.insert_weighted(block, vec![0; 1 << 20], MIB)?;
+//! }
+//! assert_eq!(manager.usage().storage, 8 * MIB);
+//!
+//! let mut sort = manager.task("query 7").reservation("sort");
+//! sort.grow(3 * MIB)?; // evicts the three oldest blocks
+//! assert_eq!(manager.usage().storage, 5 * MIB);
+//! assert!(cache.get(&2).is_none() && cache.get(&3).is_some());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! ebbpool counts the bytes that it is told about; it is not an allocator. Reserve before you
+//! allocate, and shrink after you free.
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Size the budget, by hand or from Spark's keys | [`MemoryManager::builder`], [`Settings`], [`Plan`] |
+//! | Hold memory for running work | [`Task`], [`Reservation`], [`Buffer`] |
+//! | Let the pool take that memory back | [`Spill`], [`Spillable`], [`Disk`] |
+//! | Cache blocks in what is idle | [`Cache`], with [`Lru`], [`Clock`] or another [`Evictor`] |
+//! | Choose how tasks share | [`Unified`], [`Elastic`], [`Static`] or another [`Policy`] |
+//! | Bring a cache of your own into the budget | [`Account`], [`Reclaim`] |
+//! | See who holds what | [`Usage`], [`Snapshot`], [`Error`] |
+//!
+//! # Features
+//!
+//! None is on by default, and none costs anything on the fast path.
+//!
+//! - `serde`: `Serialize` for [`Snapshot`] and [`Usage`].
+//! - `tracing`: an event for each wait, spill, eviction, refusal and resize.
+//! - `metrics`: counters and gauges through the `metrics` facade.
+
+#![forbid(unsafe_code)]
+
+mod buffer;
+mod builder;
+mod manager;
+mod plan;
+mod settings;
+mod size;
+
+#[doc(inline)]
+pub use ebbpool_disk::{
+    Block as DiskBlock, Disk, DiskBuilder, Error as DiskError, SpillFile, SpillReader, SpillWriter,
+};
+#[doc(inline)]
+pub use ebbpool_eviction::*;
+#[doc(inline)]
+pub use ebbpool_policy::{
+    Claim, Elastic, FractionError, Layout, Load, Policy, Static, Terms, Unified,
+};
+#[doc(inline)]
+pub use ebbpool_pool::*;
+
+pub use self::buffer::{Buffer, BufferError};
+pub use self::builder::ManagerBuilder;
+pub use self::manager::MemoryManager;
+pub use self::plan::{Figure, Plan, PoolPlan};
+pub use self::settings::{Settings, SettingsError, SettingsErrorKind};
+pub use self::size::{GIB, KIB, MIB, ParseSizeError, parse_size};

@@ -1,0 +1,158 @@
+//! The settings of a memory manager.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbpool_disk::Disk;
+use ebbpool_policy::Policy;
+use ebbpool_pool::{DEFAULT_DEADLINE, Job, Mode, Pool};
+
+use crate::plan::Sizing;
+use crate::settings::Key;
+use crate::{MemoryManager, Plan, PoolPlan, Settings, SettingsError, SettingsErrorKind};
+
+/// The settings of a [`MemoryManager`].
+///
+/// Give it an exact [`budget`](Self::budget), or let it carve one out of system memory as Spark
+/// does: `(system - reserved) * fraction`.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use ebbpool::{Elastic, GIB, MIB, MemoryManager};
+///
+/// let manager = MemoryManager::builder()
+///     .system_memory(4 * GIB)
+///     .reserved_memory(96 * MIB)
+///     .memory_fraction(0.75)
+///     .policy(Elastic::new(0.25)?)
+///     .deadline(Duration::from_secs(30))
+///     .build()?;
+/// assert_eq!(manager.usage().budget, 3000 * MIB);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "there is no manager until `build` is called"]
+pub struct ManagerBuilder {
+    sizing: Sizing,
+    deadline: Duration,
+    disk: Option<Disk>,
+    hook: Option<Arc<dyn Fn(Job) + Send + Sync>>,
+}
+
+impl ManagerBuilder {
+    pub(crate) fn new() -> Self {
+        Self { sizing: Sizing::default(), deadline: DEFAULT_DEADLINE, disk: None, hook: None }
+    }
+
+    /// Makes the heap budget exactly `bytes`, with no reserve, fraction or minimum.
+    pub fn budget(mut self, bytes: u64) -> Self {
+        self.sizing.budget = Some(bytes);
+        self
+    }
+
+    /// The memory to carve the budget from: at least 1.5 times the reserve. The default is the
+    /// limit of the process's control group, or else the machine's RAM.
+    pub fn system_memory(self, bytes: u64) -> Self {
+        self.set(Key::SYSTEM_MEMORY, "system memory", bytes)
+    }
+
+    /// The system memory to set aside for the engine itself. The default is 300 MiB.
+    pub fn reserved_memory(self, bytes: u64) -> Self {
+        self.set(Key::RESERVED_MEMORY, "reserved memory", bytes)
+    }
+
+    /// The part of the remaining system memory that is the budget. The default is 0.6.
+    pub fn memory_fraction(self, fraction: f64) -> Self {
+        self.set(Key::MEMORY_FRACTION, "memory fraction", fraction)
+    }
+
+    /// The part of each budget that execution does not evict. The default is 0.5.
+    ///
+    /// A [`policy`](Self::policy) of your choice takes its own fraction instead.
+    pub fn storage_fraction(self, fraction: f64) -> Self {
+        self.set(Key::STORAGE_FRACTION, "storage fraction", fraction)
+    }
+
+    /// The budget of the off-heap pool, which is in addition to the heap's. The default is 0.
+    pub fn off_heap(self, bytes: u64) -> Self {
+        let sized = self.set(Key::OFF_HEAP_SIZE, "off-heap size", bytes);
+        sized.set(Key::OFF_HEAP_ENABLED, "off-heap", bytes > 0)
+    }
+
+    /// Takes from Spark's keys whatever is not set here, by an earlier call or a later one.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.sizing.settings.fall_back_on(settings);
+        self
+    }
+
+    /// The rules of sharing, for both pools. The default is [`Unified`](crate::Unified), or
+    /// [`Static`](crate::Static) in Spark's legacy mode.
+    pub fn policy(mut self, policy: impl Policy) -> Self {
+        self.sizing.policy = Some(Arc::new(policy));
+        self
+    }
+
+    /// How long a request may wait for memory. The default is [`DEFAULT_DEADLINE`].
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// The disk for operators' spill files and for [`MemoryManager::cache_with_disk`].
+    pub fn disk(self, disk: Disk) -> Self {
+        Self { disk: Some(disk), ..self }
+    }
+
+    /// Where async calls send their I/O: see [`PoolBuilder::blocking_hook`](crate::PoolBuilder::blocking_hook).
+    pub fn blocking_hook(self, hook: impl Fn(Job) + Send + Sync + 'static) -> Self {
+        Self { hook: Some(Arc::new(hook)), ..self }
+    }
+
+    /// Works out the sizes, their sources and any warnings, without building anything.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is malformed or out of range, or memory is below its minimum.
+    pub fn plan(&self) -> Result<Plan, SettingsError> {
+        self.sizing.plan()
+    }
+
+    /// Builds the manager. Nothing is printed: log the warnings of [`MemoryManager::plan`].
+    ///
+    /// # Errors
+    ///
+    /// As [`plan`](Self::plan), or if a budget is above [`MAX_BUDGET`](crate::MAX_BUDGET) or the
+    /// policy's regions do not fit in it.
+    pub fn build(self) -> Result<MemoryManager, SettingsError> {
+        let plan = self.plan()?;
+        let heap = self.pool(&plan.heap, Mode::Heap)?;
+        let off_heap = self.pool(&plan.off_heap, Mode::OffHeap)?;
+        Ok(MemoryManager::from_parts(heap, off_heap, self.disk, plan))
+    }
+
+    fn set(mut self, key: Key, name: &str, value: impl fmt::Display) -> Self {
+        self.sizing.settings.set_as(key, name, value);
+        self
+    }
+
+    fn pool(&self, plan: &PoolPlan, mode: Mode) -> Result<Pool, SettingsError> {
+        let mut pool = Pool::builder(plan.budget.bytes).policy(plan.policy.clone());
+        if let Some(hook) = self.hook.clone() {
+            pool = pool.blocking_hook(move |job| hook(job));
+        }
+        pool.mode(mode).deadline(self.deadline).build().map_err(|error| {
+            SettingsError::new(SettingsErrorKind::BadValue, format!("{mode} pool: {error}"))
+        })
+    }
+}
+
+impl fmt::Debug for ManagerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ManagerBuilder")
+            .field("sizing", &self.sizing)
+            .field("deadline", &self.deadline)
+            .field("disk", &self.disk)
+            .finish_non_exhaustive()
+    }
+}
