@@ -1,1 +1,0 @@
-//! The ebbpool command: a demo, a memory planner and a replayer of Spark scripts.
