@@ -21,7 +21,7 @@ impl Arbiter<'_> {
         }
         let running = || queue.waiters.values().filter(|waiter| waiter.want.style != Style::Admit);
         let charges: BTreeMap<u64, u64> = running()
-            .map(|waiter| &waiter.bell.task)
+            .map(|waiter| &waiter.task)
             .map(|task| (task.id, task.charge(task.holding.load())))
             .collect();
         // Bytes on their way back belong to no task, and whoever frees them comes here next.
@@ -35,7 +35,7 @@ impl Arbiter<'_> {
             self.books.queue.clear_earmarks();
             self.earmark(fits, u64::MAX);
             self.rouse(fits);
-        } else if let Some(youngest) = running().rfind(|waiter| charges[&waiter.bell.task.id] > 0) {
+        } else if let Some(youngest) = running().rfind(|waiter| charges[&waiter.task.id] > 0) {
             let ticket = youngest.bell.ticket;
             drop(tickets);
             self.dismiss(ticket, Dismissal::Deadlocked);

@@ -29,7 +29,7 @@ impl Arbiter<'_> {
     pub(crate) fn leave(&mut self, ticket: Ticket) -> Option<Arc<Bell>> {
         self.pass_relay(ticket);
         let waiter = self.books.queue.remove(ticket)?;
-        let task = &waiter.bell.task;
+        let task = &waiter.task;
         if waiter.want.style != Style::Admit && task.waiters.fetch_sub(1, Relaxed) == 1 {
             self.pool.clear_flag(task, Flag::Waiting);
         }
@@ -46,9 +46,9 @@ impl Arbiter<'_> {
 
     pub(crate) fn dismiss_task(&mut self, task: &Arc<TaskState>) {
         if task.waiters.load(Relaxed) > 0 {
-            let waiters = self.books.queue.waiters.values().map(|waiter| &waiter.bell);
-            let own = waiters.filter(|bell| Arc::ptr_eq(&bell.task, task));
-            for ticket in own.map(|bell| bell.ticket).collect::<Vec<_>>() {
+            let waiters = self.books.queue.waiters.iter();
+            let own = waiters.filter(|(_, waiter)| Arc::ptr_eq(&waiter.task, task));
+            for ticket in own.map(|(&ticket, _)| ticket).collect::<Vec<_>>() {
                 self.dismiss(ticket, Dismissal::Cancelled);
             }
         }
@@ -157,7 +157,7 @@ impl Arbiter<'_> {
     /// What `ticket` could have if `others` were the bytes earmarked for everybody else.
     pub(super) fn outlook(&self, ticket: Ticket, others: u64) -> Outlook {
         let waiter = &self.books.queue.waiters[&ticket];
-        let (offer, _) = waiter.want.offer(&waiter.bell.task, others, 0);
+        let (offer, _) = waiter.want.offer(&waiter.task, others, 0);
         waiter.want.outlook(&offer)
     }
 

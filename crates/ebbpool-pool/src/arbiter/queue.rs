@@ -27,7 +27,6 @@ pub(crate) enum Dismissal {
 /// How the rest of the pool reaches one waiting request.
 pub(crate) struct Bell {
     pub(crate) ticket: Ticket,
-    pub(crate) task: Arc<TaskState>,
     pub(crate) signal: Signal,
     /// Set and read under the arbiter.
     pub(crate) dismissal: OnceLock<Dismissal>,
@@ -58,6 +57,8 @@ pub(crate) struct Sleep {
 
 pub(super) struct Waiter {
     pub(super) bell: Arc<Bell>,
+    /// Not in the bell, which its ringer may still hold when the task is due to end.
+    pub(super) task: Arc<TaskState>,
     pub(super) want: Want,
     /// The most that is earmarked for it.
     target: u64,
@@ -105,13 +106,19 @@ impl Queue {
         self.next.0 += 1;
         let bell = Arc::new(Bell {
             ticket,
-            task,
             signal: Signal::default(),
             dismissal: OnceLock::new(),
             impatient: AtomicBool::new(false),
         });
-        let waiter =
-            Waiter { bell: bell.clone(), want, target: 0, earmark: 0, sleep: None, relays: false };
+        let waiter = Waiter {
+            bell: bell.clone(),
+            task,
+            want,
+            target: 0,
+            earmark: 0,
+            sleep: None,
+            relays: false,
+        };
         self.waiters.insert(ticket, waiter);
         if want.style == Style::Admit {
             self.admissions.insert(ticket);
@@ -194,7 +201,7 @@ impl Queue {
         if stuck {
             self.stuck = (self.stuck.0 + 1, self.stuck.1 + u128::from(charge));
         }
-        let task = &waiter.bell.task;
+        let task = &waiter.task;
         if waiter.earmark == waiter.target || matches!(outlook, Outlook::OverCap(_)) {
             self.watching.insert(ticket);
         } else if waiter.want.style == Style::Acquire {

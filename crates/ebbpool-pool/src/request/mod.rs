@@ -47,6 +47,9 @@ struct Place {
     has_slept: bool,
     has_left: bool,
     _deadline: Alarm,
+    /// Ending a task takes the arbiter, so the queue must not be its last owner, even if this
+    /// request is leaked.
+    _task: Arc<TaskState>,
 }
 
 enum Step {
@@ -289,6 +292,7 @@ impl<'a> Request<'a> {
             has_slept: false,
             has_left: false,
             _deadline,
+            _task: self.task.clone(),
         });
         self.want.start_afresh();
         None

@@ -134,6 +134,10 @@ impl Request<'_> {
     pub(super) fn find_victim(&mut self, quarry: Quarry) -> Result<Option<Loan>, ErrorKind> {
         let bell = self.place.as_ref().expect("a request enrols before it spills").bell.clone();
         let own = self.consumer.as_ref().and_then(|consumer| consumer.source.clone());
+        if own.as_ref().is_some_and(|source| source.has_failed()) {
+            // The owner could not use the bytes. It replaces this error with the spill's own.
+            return Err(ErrorKind::SpillFailed);
+        }
         let own = own.map(|source| (self.hunt.prospect(&source, true), source));
         let own_size = own.as_ref().map_or(0, |&(size, _)| size);
         let candidates = self.candidates(quarry, own_size);

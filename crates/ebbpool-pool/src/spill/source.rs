@@ -165,6 +165,10 @@ impl Source {
         matches!(self.slot.lock().custody, Custody::Spiller)
     }
 
+    pub(crate) fn has_failed(&self) -> bool {
+        self.slot.lock().failure.is_some()
+    }
+
     pub(super) fn is_retired(&self) -> bool {
         matches!(self.slot.lock().custody, Custody::Retired)
     }

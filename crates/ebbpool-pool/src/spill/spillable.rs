@@ -114,10 +114,10 @@ impl<S: Spill> Spillable<S> {
         }
         let request = self.request(guard.memory(), bytes);
         drop(guard);
-        let granted = Box::pin(request.run_async()).await?;
-        let granted = Granted { task: &self.task, bytes: granted };
+        let granted = Box::pin(request.run_async()).await;
+        let granted = granted.map(|bytes| Granted { task: &self.task, bytes });
         let mut guard = self.guard_async().await?;
-        granted.credit(guard.memory());
+        granted?.credit(guard.memory());
         Ok(guard)
     }
 

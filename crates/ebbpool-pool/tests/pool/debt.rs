@@ -1,0 +1,116 @@
+//! The two ways past the budget: `force_grow`, and lowering it.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use ebbpool_policy::Static;
+use ebbpool_pool::ErrorKind::{Exhausted, Invalid, OverBudget};
+use ebbpool_pool::MAX_BUDGET;
+
+use crate::support::{Call, Shelf, kind, pool, pool_with, sorter, unified};
+
+#[test]
+fn memory_that_exists_already_is_recorded_as_debt() {
+    let pool = pool();
+    let (mut a, mut b) = (pool.holder("a", 900), pool.holder("b", 0));
+    a.force_grow(300).unwrap();
+    let usage = pool.usage();
+    assert_eq!((usage.execution, usage.debt, usage.free), (1200, 200, 0));
+    let error = b.try_grow(1).unwrap_err();
+    assert_eq!(error.kind(), Exhausted);
+    assert!(error.to_string().contains("200 B of debt"), "{error}");
+    assert_eq!(kind(Shelf::new(&pool, "cache", &[]).put(1)), Exhausted);
+    a.shrink(400);
+    b.try_grow(100).unwrap();
+}
+
+#[test]
+fn debt_is_paid_from_protected_storage_without_io() {
+    let pool = pool_with(1000, unified(0.5));
+    let cache = Shelf::new(&pool, "cache", &[100; 5]);
+    let mut memory = pool.holder("a", 500);
+    memory.force_grow(150).unwrap();
+    assert_eq!(pool.held(), (650, 300));
+    memory.force_grow(400).unwrap();
+    assert_eq!((pool.held(), pool.usage().debt), ((1050, 0), 50));
+    assert_eq!(cache.writes.load(SeqCst), 0);
+}
+
+#[test]
+fn blocks_that_were_pinned_pay_the_debt_for_the_next_request() {
+    let pool = pool_with(1000, unified(0.5));
+    let cache = Shelf::new(&pool, "cache", &[100; 5]);
+    let (mut debtor, mut other) = (pool.holder("debtor", 0), pool.holder("other", 0));
+    cache.pin();
+    debtor.force_grow(650).unwrap();
+    cache.unpin();
+    other.try_grow(50).unwrap();
+    assert_eq!(pool.held(), (700, 300));
+}
+
+#[test]
+fn debt_takes_back_the_earmarks_of_the_youngest_waiters() {
+    let pool = pool();
+    let mut hog = pool.holder("hog", 1000);
+    let [mut old, mut young] = ["old", "young"].map(|name| pool.holder(name, 0));
+    let (old, mut young) =
+        (Call::waiting(old.grow_async(100)), Call::waiting(young.grow_async(100)));
+    hog.shrink(200);
+    hog.force_grow(100).unwrap();
+    young.still_waits();
+    old.ends().unwrap();
+}
+
+#[test]
+fn debt_has_a_ceiling() {
+    let pool = pool();
+    let mut memory = pool.holder("a", 0);
+    memory.force_grow(MAX_BUDGET).unwrap();
+    assert_eq!(kind(memory.force_grow(1)), Invalid);
+    assert_eq!(pool.usage().debt, MAX_BUDGET - 1000);
+}
+
+#[test]
+fn a_larger_budget_serves_waiters() {
+    let pool = pool();
+    let _hog = pool.holder("hog", 1000);
+    let mut memory = pool.holder("late", 0);
+    let call = Call::waiting(memory.grow_async(400));
+    pool.resize(1400).unwrap();
+    call.ends().unwrap();
+    assert_eq!(kind(pool.resize(u64::MAX)), Invalid);
+    assert_eq!(pool.usage().budget, 1400);
+}
+
+#[test]
+fn a_smaller_budget_evicts_and_then_shows_debt_that_spills_pay() {
+    let pool = pool_with(1000, unified(0.5));
+    let _cache = Shelf::new(&pool, "cache", &[100; 4]);
+    let _sort = sorter(&pool.task("query"), "sort", 600);
+    pool.resize(700).unwrap();
+    assert_eq!((pool.held(), pool.layout().protected), ((600, 100), 350));
+    pool.resize(400).unwrap();
+    assert_eq!((pool.held(), pool.usage().debt), ((600, 0), 200));
+    pool.holder("late", 0).grow(100).unwrap();
+    assert_eq!(pool.usage().debt, 0);
+}
+
+#[test]
+fn a_smaller_budget_fails_waiters_that_no_longer_fit() {
+    let pool = pool();
+    let _hog = pool.holder("hog", 1000);
+    let mut memory = pool.holder("late", 0);
+    let call = Call::waiting(memory.grow_async(400));
+    pool.resize(399).unwrap();
+    assert_eq!(kind(call.ends()), OverBudget);
+}
+
+#[test]
+fn static_regions_are_resized_in_proportion_and_owe_separately() {
+    let pool = pool_with(1000, Static::new(400, 600, 0));
+    let _cache = Shelf::new(&pool, "cache", &[100; 6]);
+    let _memory = pool.holder("sort", 400);
+    pool.resize(500).unwrap();
+    assert_eq!((pool.held(), pool.usage().debt), ((400, 300), 200));
+    pool.resize(2000).unwrap();
+    assert_eq!(pool.usage().free, 1300);
+}

@@ -1,0 +1,59 @@
+//! The `Elastic` policy at work in a pool.
+
+use ebbpool_policy::Elastic;
+use ebbpool_pool::ErrorKind::Exhausted;
+
+use crate::support::{Checked, Shelf, kind, pool_with, sorter};
+
+fn elastic() -> Checked {
+    pool_with(1000, Elastic::default())
+}
+
+#[test]
+fn a_task_borrows_past_its_share_and_is_the_first_to_spill() {
+    let pool = elastic();
+    let mut small = sorter(&pool.task("small"), "sort", 100);
+    let large = sorter(&pool.task("large"), "sort", 650);
+    drop(small.grow(100).unwrap());
+    assert_eq!((small.size(), large.size()), (200, 0));
+}
+
+#[test]
+fn the_largest_borrower_spills_itself() {
+    let pool = elastic();
+    let others = [260, 40].map(|bytes| sorter(&pool.task("other"), "sort", bytes));
+    let mut large = sorter(&pool.task("large"), "sort", 450);
+    drop(large.grow(50).unwrap());
+    assert_eq!([large.size(), others[0].size(), others[1].size()], [50, 260, 40]);
+}
+
+#[test]
+fn spillable_memory_leaves_headroom_that_fixed_memory_can_use() {
+    let pool = elastic();
+    let mut sort = pool.holder("sort", 750);
+    sort.set_spillable(true);
+    assert_eq!(kind(sort.try_grow(1)), Exhausted);
+    sort.try_grow_part(0, 10).unwrap();
+    let _join = pool.holder("join", 240);
+}
+
+#[test]
+fn fixed_memory_is_not_held_to_one_nth() {
+    let pool = elastic();
+    let _others = ["a", "b", "c"].map(|name| pool.holder(name, 10));
+    let _join = pool.holder("join", 970);
+}
+
+#[test]
+fn the_protected_region_yields_only_to_a_request_that_would_fail() {
+    let pool = elastic();
+    let _cache = Shelf::new(&pool, "cache", &[100; 10]);
+    let task = pool.task("query");
+    let mut sort = sorter(&task, "sort", 500);
+    assert_eq!(kind(sort.lock().unwrap().try_grow(100)), Exhausted);
+    let mut join = task.reservation("join");
+    join.grow(500).unwrap();
+    assert_eq!((sort.size(), pool.held()), (0, (500, 500)));
+    join.try_grow(200).unwrap();
+    assert_eq!(pool.held(), (700, 300));
+}

@@ -1,0 +1,161 @@
+//! Idle credit makes calls cheap, and no caller can tell that it is there.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+
+use ebbpool_policy::{Claim, Layout, Load, Policy, Terms};
+use ebbpool_pool::ErrorKind::{Cancelled, Exhausted, OverCap, OverLimit};
+use ebbpool_pool::{Reservation, Task};
+
+use crate::support::{Shelf, kind, pool, pool_with, unified};
+
+/// A reservation of `bytes` with a lease, which has room for at least 10 more.
+fn leased(task: &Task, bytes: u64) -> Reservation {
+    let mut memory = task.reservation("leased");
+    memory.grow(bytes).unwrap();
+    memory.grow(10).unwrap();
+    memory.shrink(10);
+    memory
+}
+
+/// Spark's rules, with a count of how often they are consulted.
+#[derive(Debug, Default)]
+struct Counted(AtomicUsize);
+
+impl Policy for Counted {
+    fn layout(&self, budget: u64) -> Layout {
+        Layout::shared(budget, 0)
+    }
+
+    fn terms(&self, load: &Load, claim: &Claim) -> Terms {
+        self.0.fetch_add(1, SeqCst);
+        Terms::fair(load, claim)
+    }
+}
+
+#[test]
+fn pairs_inside_a_lease_consult_nobody_and_a_revoked_lease_returns() {
+    let policy = Arc::new(Counted::default());
+    let pool = pool_with(1000, policy.clone());
+    let mut memory = leased(&pool.task("a"), 100);
+    let mut consultations = |pairs| {
+        let before = policy.0.load(SeqCst);
+        for _ in 0..pairs {
+            memory.grow(10).unwrap();
+            memory.shrink(10);
+        }
+        policy.0.load(SeqCst) - before
+    };
+    assert_eq!(consultations(100), 0);
+    assert_eq!(pool.held(), (100, 0));
+    assert!(consultations(2000) > 0);
+    assert_eq!(consultations(100), 0);
+}
+
+#[test]
+fn a_ramp_renews_its_lease_rarely() {
+    let policy = Arc::new(Counted::default());
+    let pool = pool_with(1 << 30, policy.clone());
+    let mut memory = pool.holder("sort", 0);
+    (0..10_000).for_each(|_| memory.grow(4096).unwrap());
+    assert!(policy.0.load(SeqCst) < 100);
+}
+
+#[test]
+fn idle_credit_causes_no_refusal_and_no_eviction() {
+    let pool = pool();
+    let cache = Shelf::new(&pool, "cache", &[100]);
+    let task = pool.task("a");
+    let _idle = leased(&task, 100);
+    let mut rest = task.reservation("rest");
+    rest.try_grow(800).unwrap();
+    assert_eq!(pool.held(), (900, 100));
+    rest.free();
+
+    let _idle_again = leased(&task, 100);
+    cache.put(700).unwrap();
+    assert_eq!(pool.held(), (200, 800));
+}
+
+#[test]
+fn idle_credit_does_not_make_a_task_active() {
+    let pool = pool();
+    let _idle = leased(&pool.task("a"), 0);
+    let mut idle = leased(&pool.task("b"), 10);
+    idle.free();
+    assert_eq!(pool.holder("c", 0).acquire(1000).unwrap(), 1000);
+}
+
+#[test]
+fn a_lease_ends_when_a_new_task_lowers_the_cap() {
+    let pool = pool();
+    let mut first = leased(&pool.task("first"), 495);
+    let _second = pool.holder("second", 1);
+    assert_eq!(kind(first.try_grow(10)), OverCap);
+}
+
+#[test]
+fn a_lease_ends_when_storage_lowers_the_cap() {
+    let pool = pool_with(1000, unified(0.5));
+    let _other = pool.holder("other", 1);
+    let mut memory = leased(&pool.task("a"), 395);
+    let _cache = Shelf::new(&pool, "cache", &[200]);
+    assert_eq!(kind(memory.try_grow(10)), OverCap);
+}
+
+#[test]
+fn a_lease_ends_when_a_sibling_takes_the_task_near_a_cap_that_then_falls() {
+    let pool = pool();
+    let task = pool.task("a");
+    let mut small = leased(&task, 10);
+    let mut sibling = task.reservation("sibling");
+    sibling.grow(485).unwrap();
+    let _second = pool.holder("second", 1);
+    assert_eq!(kind(small.try_grow(10)), OverCap);
+}
+
+#[test]
+fn a_lease_respects_limits_debt_and_cancellation() {
+    let pool = pool();
+    let mut limited = leased(&pool.task_builder("limited").limit(150).build(), 100);
+    assert_eq!(kind(limited.try_grow(51)), OverLimit);
+    drop(limited);
+
+    let mut memory = leased(&pool.task("a"), 100);
+    let mut debtor = pool.holder("debtor", 0);
+    debtor.force_grow(901).unwrap();
+    assert_eq!(kind(memory.try_grow(1)), Exhausted);
+    drop((memory, debtor));
+
+    let task = pool.task("b");
+    let mut memory = leased(&task, 100);
+    task.cancel();
+    assert_eq!(kind(memory.try_grow(1)), Cancelled);
+}
+
+#[test]
+fn leases_that_are_settled_under_their_owners_never_overspend() {
+    const BUDGET: u64 = 4000;
+    let pool = pool_with(BUDGET, unified(0.0));
+    let (task, used) = (pool.task("shared"), AtomicUsize::new(0));
+    thread::scope(|scope| {
+        for seed in 0..4 {
+            let (task, used) = (&task, &used);
+            scope.spawn(move || {
+                let mut random = fastrand::Rng::with_seed(seed);
+                for _ in 0..2000 {
+                    let mut memory = task.reservation("churn");
+                    for _ in 0..8 {
+                        let bytes = if random.u8(..8) == 0 { 2000 } else { random.usize(1..50) };
+                        if memory.try_grow(bytes as u64).is_ok() {
+                            assert!(used.fetch_add(bytes, SeqCst) + bytes <= BUDGET as usize);
+                        }
+                    }
+                    used.fetch_sub(memory.size() as usize, SeqCst);
+                }
+            });
+        }
+    });
+}

@@ -1,0 +1,16 @@
+//! The pool through its public API. Sizes are bytes, and the budget is 1000 unless a test says.
+
+mod admission;
+mod asynchronous;
+mod debt;
+mod elastic;
+mod leases;
+mod own_thread;
+mod reports;
+mod reservations;
+mod sharing;
+mod spilling;
+mod storage;
+mod support;
+mod telemetry;
+mod waiting;

@@ -1,0 +1,109 @@
+//! Operators that can only spill on their own thread.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
+use std::time::Duration;
+
+use ebbpool_pool::ErrorKind::{Exhausted, SpillRequested, Timeout};
+
+use crate::support::{Call, holding, kind, pool};
+
+#[test]
+fn a_request_can_be_polled_and_answered_with_scratch_memory() {
+    let pool = pool();
+    let mut join = pool.holder("join", 900);
+    let mut requests = join.spill_requests();
+    assert!(requests.poll().is_none());
+    let [mut a, mut b] = ["a", "b"].map(|name| pool.holder(name, 0));
+    let (a, b) = (Call::waiting(a.grow_async(300)), Call::waiting(b.grow_async(50)));
+
+    let request = requests.poll().unwrap();
+    assert_eq!(request.bytes(), 250);
+    join.grow(100).unwrap();
+    assert_eq!(kind(join.grow(1)), Exhausted);
+    join.shrink(350);
+    drop(request);
+    a.ends().unwrap();
+    b.ends().unwrap();
+    assert!(requests.poll().is_none());
+    assert_eq!(pool.snapshot().activity.spilled, 250);
+}
+
+#[test]
+fn a_request_can_be_awaited_until_the_reservation_goes() {
+    let pool = pool();
+    let mut join = pool.holder("join", 1000);
+    let mut requests = join.spill_requests();
+    let next = Call::waiting(requests.next());
+    let mut other = pool.holder("other", 0);
+    let call = Call::waiting(other.grow_async(200));
+    let request = next.ends().unwrap();
+    join.shrink(request.bytes());
+    drop(request);
+    call.ends().unwrap();
+
+    let next = Call::waiting(requests.next());
+    drop(join);
+    assert!(next.ends().is_none());
+}
+
+#[test]
+fn an_operator_that_declines_is_not_asked_again_until_it_changes() {
+    let pool = pool();
+    let mut join = pool.holder("join", 1000);
+    let mut requests = join.spill_requests();
+    let mut other = pool.holder("other", 0);
+    let mut call = Call::waiting(other.grow_async(200));
+    drop(requests.poll().unwrap());
+    call.still_waits();
+    assert!(requests.poll().is_none());
+}
+
+#[test]
+fn a_victim_that_waits_for_the_requester_is_named_in_the_timeout() {
+    let pool = pool();
+    let mut x = pool.holder("X", 900);
+    let mut requests = x.spill_requests();
+    let mut prefetch = x.task().reservation("prefetch");
+    let prefetch = thread::spawn(move || prefetch.within(Duration::from_millis(100)).grow(200));
+    let error = prefetch.join().unwrap().unwrap_err();
+    assert_eq!((error.kind(), pool.waiters()), (Timeout, 0));
+    assert!(error.to_string().contains(r#"Asked to spill, with no answer: "X""#), "{error}");
+    assert!(requests.poll().is_none());
+}
+
+#[test]
+fn an_operator_with_nobody_else_to_ask_is_told_to_spill() {
+    let pool = pool();
+    let mut join = pool.holder("join", 1000);
+    let _requests = join.spill_requests();
+    assert_eq!(kind(join.grow(100)), SpillRequested);
+    join.shrink(100);
+    join.grow(100).unwrap();
+}
+
+#[test]
+fn two_such_operators_never_wait_for_each_other() {
+    let pool = pool();
+    let task = pool.task("query");
+    let [(mut a, _a_requests), (mut b, _b_requests)] = ["a", "b"].map(|name| {
+        let mut memory = holding(&task, name, 500);
+        let requests = memory.spill_requests();
+        (memory, requests)
+    });
+    let _a = Call::waiting(a.grow_async(100));
+    assert_eq!(kind(b.grow(100)), SpillRequested);
+}
+
+#[test]
+fn a_reservation_has_one_inbox_at_a_time() {
+    let pool = pool();
+    let mut join = pool.holder("join", 1000);
+    let requests = join.spill_requests();
+    assert!(catch_unwind(AssertUnwindSafe(|| join.spill_requests())).is_err());
+    drop(requests);
+    let mut requests = join.spill_requests();
+    let mut other = pool.holder("other", 0);
+    let _call = Call::waiting(other.grow_async(1));
+    assert!(requests.poll().is_some());
+}

@@ -1,0 +1,296 @@
+//! Making `Spillable` operators give memory back.
+
+use std::error::Error as _;
+use std::sync::{Arc, Barrier, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use ebbpool_pool::ErrorKind::{Exhausted, OverCap, SpillFailed, Timeout, WouldBlock};
+
+use crate::support::{Call, Shelf, holding, kind, operator, pool, sorter};
+
+#[test]
+fn an_idle_sorter_yields_to_fixed_work_of_any_task() {
+    let pool = pool();
+    let task = pool.task("query");
+    for asker in [task.clone(), pool.task("other")] {
+        let mut sort = sorter(&task, "sort", 1000);
+        let mut fixed = asker.reservation("fixed");
+        fixed.grow(50).unwrap();
+        assert_eq!((sort.lock().unwrap().spills, pool.held()), (1, (50, 0)));
+    }
+}
+
+#[test]
+fn only_grow_makes_others_spill() {
+    let pool = pool();
+    let sort = sorter(&pool.task("query"), "sort", 1000);
+    let mut other = pool.holder("other", 0);
+    assert_eq!(kind(other.try_grow(50)), Exhausted);
+    assert_eq!(kind(other.try_acquire(50)), WouldBlock);
+    drop(Call::waiting(other.acquire_async(50)));
+    assert_eq!(sort.size(), 1000);
+}
+
+#[test]
+fn eviction_comes_before_spilling() {
+    let pool = pool();
+    let _cache = Shelf::new(&pool, "cache", &[100]);
+    let sort = sorter(&pool.task("query"), "sort", 900);
+    let mut other = pool.holder("other", 0);
+    other.grow(100).unwrap();
+    assert_eq!((sort.size(), pool.held()), (900, (1000, 0)));
+}
+
+#[test]
+fn the_smallest_consumer_that_covers_the_need_spills_or_else_the_largest() {
+    for (bytes, left) in
+        [(150, [100, 0, 300, 400]), (200, [100, 0, 300, 400]), (500, [0, 200, 300, 0])]
+    {
+        let pool = pool();
+        let task = pool.task("query");
+        let sorts = [100, 200, 300, 400].map(|size| sorter(&task, "sort", size));
+        task.reservation("join").grow(bytes).unwrap();
+        assert_eq!(sorts.each_ref().map(|sort| sort.size()), left);
+    }
+}
+
+#[test]
+fn the_order_is_its_own_task_then_tasks_above_their_share_then_itself() {
+    let pool = pool();
+    let (big, ours) = (sorter(&pool.task("big"), "big", 600), pool.task("ours"));
+    let modest = sorter(&pool.task("modest"), "modest", 200);
+    let (sibling, mut own) = (sorter(&ours, "sibling", 100), sorter(&ours, "own", 100));
+    let mut grow = |bytes| {
+        drop(own.grow(bytes).unwrap());
+        [sibling.size(), big.size(), modest.size(), own.size()]
+    };
+    assert_eq!(grow(100), [0, 600, 200, 200]);
+    assert_eq!(grow(100), [0, 0, 200, 300]);
+    assert_eq!(grow(300), [0, 0, 200, 300]);
+}
+
+#[test]
+fn a_task_within_its_share_is_left_alone() {
+    let pool = pool();
+    let _fixed = pool.holder("fixed", 800);
+    let sort = sorter(&pool.task("modest"), "sort", 200);
+    drop(Call::waiting(pool.holder("late", 0).grow_async(100)));
+    assert_eq!(sort.size(), 200);
+}
+
+#[test]
+fn a_waiter_asks_a_task_that_a_newcomer_puts_above_its_share() {
+    let pool = pool();
+    let _fixed = pool.holder("fixed", 700);
+    let _sort = sorter(&pool.task("modest"), "sort", 300);
+    let [mut first, mut second] = ["first", "second"].map(|name| pool.holder(name, 0));
+    let first = Call::waiting(first.grow_async(100));
+    let _second = Call::waiting(second.acquire_async(100));
+    first.ends().unwrap();
+}
+
+#[test]
+fn nothing_spills_for_a_request_that_would_still_be_over_its_cap() {
+    let pool = pool();
+    let _other = pool.holder("other", 1);
+    let task = pool.task("query");
+    let (sort, mut join) = (sorter(&task, "sort", 200), holding(&task, "join", 200));
+    assert_eq!((kind(join.grow(301)), sort.size()), (OverCap, 200));
+    join.grow(300).unwrap();
+    assert_eq!(sort.size(), 0);
+}
+
+#[test]
+fn spilling_goes_on_until_the_request_fits() {
+    let pool = pool();
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let record = asked.clone();
+    let _sort = operator(&pool.task("query"), "sort", 1000, move |memory, wanted| {
+        record.lock().unwrap().push(wanted);
+        memory.shrink(100);
+        Ok(())
+    });
+    pool.holder("other", 0).grow(250).unwrap();
+    assert_eq!(*asked.lock().unwrap(), [250, 150, 50]);
+}
+
+#[test]
+fn what_a_spill_freed_is_measured_not_trusted() {
+    for z_goes in [true, false] {
+        let pool = pool();
+        let task = pool.task("query");
+        let mut z = holding(&task, "z", 400);
+        let mut x = operator(&task, "x", 600, move |_, _| {
+            z.shrink(if z_goes { 400 } else { 0 });
+            Ok(())
+        });
+        let result = task.reservation("y").grow(300).map_err(|error| error.kind());
+        assert_eq!(result, if z_goes { Ok(()) } else { Err(OverCap) });
+        assert_eq!(x.lock().unwrap().spills, 1);
+    }
+}
+
+#[test]
+fn a_failed_spill_is_passed_over_and_reported_to_its_owner_once() {
+    let pool = pool();
+    let task = pool.task("query");
+    let mut broken = operator(&task, "broken", 400, |_, _| Err("the disk is full".into()));
+    let _sound = sorter(&task, "sound", 600);
+    task.reservation("join").grow(300).unwrap();
+    let error = broken.lock().unwrap_err();
+    assert_eq!(error.kind(), SpillFailed);
+    assert_eq!(error.to_string(), r#""broken" could not spill: the disk is full"#);
+    assert_eq!(error.source().unwrap().to_string(), "the disk is full");
+    assert_eq!(broken.lock().unwrap().spills, 1);
+}
+
+#[test]
+fn a_spill_that_panics_fails_its_owner_for_good_and_nobody_else() {
+    let pool = pool();
+    let task = pool.task("query");
+    let mut broken = operator(&task, "broken", 400, |_, wanted| panic!("torn at {wanted}"));
+    let _sound = sorter(&task, "sound", 600);
+    task.reservation("join").grow(300).unwrap();
+    assert!(broken.lock().unwrap_err().to_string().contains("torn at 300"));
+    assert_eq!(kind(broken.grow(1)), SpillFailed);
+    assert_eq!(broken.into_inner().map(drop).unwrap_err().kind(), SpillFailed);
+}
+
+#[test]
+fn an_operator_hears_at_once_that_its_own_spill_failed() {
+    let pool = pool();
+    let _fixed = pool.holder("fixed", 800);
+    let mut sort = operator(&pool.task("query"), "sort", 200, |_, _| Err("no disk".into()));
+    assert_eq!(kind(sort.grow(100)), SpillFailed);
+    assert_eq!(kind(futures::executor::block_on(sort.grow_async(100))), SpillFailed);
+}
+
+#[test]
+fn scratch_memory_may_use_earmarks_and_pass_the_cap_but_never_waits() {
+    let pool = pool();
+    let _sort = operator(&pool.task("query"), "sort", 900, |memory, _| {
+        let mut scratch = memory.task().reservation("scratch");
+        assert_eq!(kind(scratch.grow(101)), Exhausted);
+        assert_eq!(scratch.acquire(60)?, 60);
+        memory.grow(40)?;
+        memory.free();
+        Ok(())
+    });
+    pool.holder("other", 0).within(Duration::from_secs(20)).grow(400).unwrap();
+}
+
+#[test]
+fn two_threads_that_each_lock_an_operator_and_grow_both_finish() {
+    for _ in 0..50 {
+        let pool = pool();
+        let (task, barrier) = (pool.task("query"), Barrier::new(2));
+        thread::scope(|scope| {
+            for mut sort in [sorter(&task, "x", 450), sorter(&task, "y", 450)] {
+                let barrier = &barrier;
+                scope.spawn(move || {
+                    sort.set_deadline(Duration::MAX);
+                    let mut guard = sort.lock().unwrap();
+                    barrier.wait();
+                    guard.grow(400).unwrap();
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn a_busy_operator_spills_when_it_is_unlocked_or_next_grows() {
+    let pool = pool();
+    let mut other = pool.holder("other", 0);
+    for unlocks in [true, false] {
+        let mut sort = sorter(&pool.task("query"), "sort", 1000);
+        let mut guard = sort.lock().unwrap();
+        let call = Call::waiting(other.grow_async(100));
+        if unlocks {
+            drop(guard);
+            call.ends().unwrap();
+        } else {
+            guard.grow(1).unwrap();
+            assert_eq!(guard.spills, 1);
+            call.ends().unwrap();
+        }
+        other.free();
+    }
+}
+
+#[test]
+fn an_owner_that_relocks_first_serves_the_request() {
+    let pool = pool();
+    let mut sort = sorter(&pool.task("query"), "sort", 1000);
+    let (guard, mut other) = (sort.lock().unwrap(), pool.holder("other", 0));
+    let call = Call::waiting(other.grow_async(100));
+    drop(guard);
+    let guard = sort.lock().unwrap();
+    assert_eq!(guard.spills, 1);
+    call.ends().unwrap();
+}
+
+#[test]
+fn a_thread_never_waits_for_an_operator_that_it_has_locked() {
+    let pool = pool();
+    let task = pool.task("query");
+    let mut sort = sorter(&task, "sort", 1000);
+    let _guard = sort.lock().unwrap();
+    assert_eq!(kind(task.reservation("join").grow(1)), OverCap);
+}
+
+#[test]
+fn a_slow_spill_is_entered_once_and_its_bytes_go_to_whoever_caused_it() {
+    let pool = pool();
+    let barrier = Arc::new(Barrier::new(2));
+    let inside = barrier.clone();
+    let mut sort = operator(&pool.task("query"), "sort", 1000, move |memory, wanted| {
+        inside.wait();
+        inside.wait();
+        memory.shrink(wanted);
+        Ok(())
+    });
+    let [mut older, mut cause, mut late] = ["older", "cause", "late"].map(|n| pool.holder(n, 0));
+    let mut older = Call::waiting(older.acquire_async(100));
+    thread::scope(|scope| {
+        let cause = scope.spawn(|| cause.grow(100));
+        barrier.wait();
+        assert_eq!(kind(late.within(Duration::from_millis(1)).grow(100)), Timeout);
+        barrier.wait();
+        cause.join().unwrap().unwrap();
+    });
+    older.still_waits();
+    assert_eq!(sort.lock().unwrap().spills, 1);
+}
+
+#[test]
+fn an_operator_that_is_dropped_during_a_spill_is_freed_after_it() {
+    let pool = pool();
+    let barrier = Arc::new(Barrier::new(2));
+    let inside = barrier.clone();
+    let sort = operator(&pool.task("query"), "sort", 1000, move |_, _| {
+        inside.wait();
+        inside.wait();
+        Ok(())
+    });
+    thread::scope(|scope| {
+        let other = scope.spawn(|| pool.holder("other", 0).grow(100));
+        barrier.wait();
+        drop(sort);
+        assert_eq!(pool.held(), (1000, 0));
+        barrier.wait();
+        other.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn state_that_has_been_taken_back_is_not_spilled() {
+    let pool = pool();
+    let (state, mut memory) = sorter(&pool.task("query"), "sort", 1000).into_inner().unwrap();
+    let mut other = pool.holder("other", 0);
+    let call = Call::waiting(other.grow_async(100));
+    assert_eq!((state.spills, memory.size()), (0, 1000));
+    memory.shrink(100);
+    call.ends().unwrap();
+}

@@ -1,0 +1,66 @@
+//! The `tracing` and `metrics` features.
+
+use std::collections::BTreeMap;
+use std::io::{Read, pipe};
+use std::sync::Arc;
+
+use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+
+use crate::support::{Call, Shelf, pool, sorter};
+
+/// One eviction, wait, spill, refusal and resize.
+fn slow_paths() {
+    let pool = pool();
+    let _cache = Shelf::new(&pool, "pages", &[300]);
+    let _sort = sorter(&pool.task("query"), "sort", 1000);
+    let mut join = pool.holder("late", 0);
+    drop(Call::waiting(join.acquire_async(1)));
+    join.grow(100).unwrap();
+    assert!(join.try_grow(1000).is_err());
+    pool.resize(2000).unwrap();
+}
+
+#[test]
+fn slow_paths_send_events() {
+    let (mut reader, writer) = pipe().unwrap();
+    let subscriber = tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::TRACE)
+        .without_time()
+        .with_writer(Arc::new(writer))
+        .finish();
+    // With a second subscriber alive, tracing does not let another test's thread decide that
+    // nobody is interested in an event.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
+    tracing::subscriber::with_default(subscriber, slow_paths);
+    let mut log = String::new();
+    reader.read_to_string(&mut log).unwrap();
+    let expected = [
+        r#"evicted pool="heap" bytes=300"#,
+        r#"waiting for memory pool="heap" task="late" bytes=1"#,
+        r#"wait ended pool="heap" task="late""#,
+        r#"spilled pool="heap" task="query" consumer="sort" bytes=1000"#,
+        r#"refused pool="heap" requester="late" bytes=1000 kind=OverCap"#,
+        r#"resized pool="heap" budget=2000"#,
+    ];
+    assert_eq!(log.lines().count(), expected.len(), "{log}");
+    assert!(log.lines().zip(expected).all(|(line, event)| line.contains(event)), "{log}");
+}
+
+#[test]
+fn slow_paths_update_counters_and_gauges() {
+    let recorder = DebuggingRecorder::new();
+    metrics::with_local_recorder(&recorder, slow_paths);
+    let series = recorder.snapshotter().snapshot().into_vec();
+    let series: BTreeMap<_, _> =
+        series.iter().map(|(key, _, _, value)| (key.key().name(), value)).collect();
+    for (name, count) in [
+        ("ebbpool_evicted_bytes_total", 300),
+        ("ebbpool_waits_total", 1),
+        ("ebbpool_spills_total", 1),
+        ("ebbpool_spilled_bytes_total", 1000),
+        ("ebbpool_refusals_total", 1),
+    ] {
+        assert_eq!(series[name], &DebugValue::Counter(count), "{name}");
+    }
+    assert_eq!(series["ebbpool_budget_bytes"], &DebugValue::Gauge(2000.0.into()));
+}
