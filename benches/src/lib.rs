@@ -30,4 +30,4 @@ mod threads;
 
 pub use result::{Figure, Outcome, markdown, results_folder};
 pub use table::{Row, Table};
-pub use threads::{on_threads, pin_to_core, timed};
+pub use threads::{on_threads, pin_to_core, thread_counts, timed};

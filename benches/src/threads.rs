@@ -1,5 +1,6 @@
 //! Timing loops on pinned threads. Unpinned short runs often share a core and hide contention.
 
+use std::collections::BTreeSet;
 use std::sync::{Barrier, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -51,4 +52,10 @@ pub fn on_threads<F: FnMut(u64)>(
     });
     let whole = spans.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
     whole.map_or(Duration::ZERO, |(start, end)| end - start)
+}
+
+/// The `usual` thread counts and the number of cores, each with a label.
+pub fn thread_counts(usual: &[usize]) -> impl Iterator<Item = (usize, String)> + use<> {
+    let counts: BTreeSet<_> = usual.iter().copied().chain([CORES.len().max(1)]).collect();
+    counts.into_iter().map(|n| (n, format!("{n} thread{}", if n == 1 { "" } else { "s" })))
 }

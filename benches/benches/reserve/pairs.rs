@@ -1,0 +1,119 @@
+//! Memory is ample, and each thread has a task of its own.
+
+use std::hint::black_box;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use datafusion_execution::memory_pool::{
+    GreedyMemoryPool, MemoryConsumer, MemoryPool, TrackConsumersPool,
+};
+use ebbpool::{GIB, KIB, MemoryManager};
+use ebbpool_benches::{Table, on_threads, thread_counts};
+
+const BUDGET: u64 = 16 * GIB;
+const REQUEST: u64 = 4 * KIB;
+/// How many grows come before each release in a ramp.
+const RAMP: usize = 256;
+
+fn greedy() -> Arc<dyn MemoryPool> {
+    Arc::new(GreedyMemoryPool::new(BUDGET as usize))
+}
+
+fn manager() -> MemoryManager {
+    MemoryManager::new(BUDGET).unwrap()
+}
+
+pub(crate) fn pairs(table: &mut Table) {
+    for (threads, label) in thread_counts(&[1, 2, 8, 64]) {
+        let (manager, greedy) = (manager(), greedy());
+        let (must, aim) = if threads == 1 { (2.0, 5.0) } else { (8.0, 20.0) };
+        table
+            .row(format!("Grow and shrink pair, {label}"))
+            .contender("ebbpool", |ops| {
+                on_threads(threads, ops, |_| {
+                    let mut memory = manager.task("query").reservation("sort");
+                    move |_| {
+                        black_box(&mut memory).try_grow(black_box(REQUEST)).unwrap();
+                        black_box(&mut memory).shrink(black_box(REQUEST));
+                    }
+                })
+            })
+            .contender("GreedyMemoryPool", |ops| {
+                on_threads(threads, ops, |_| {
+                    let mut memory = MemoryConsumer::new("sort").register(&greedy);
+                    move |_| {
+                        black_box(&mut memory).try_grow(black_box(REQUEST as usize)).unwrap();
+                        black_box(&mut memory).shrink(black_box(REQUEST as usize));
+                    }
+                })
+            })
+            .goal(must, aim)
+            .time();
+    }
+}
+
+pub(crate) fn ramps(table: &mut Table) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let sizes: &[u64; RAMP] = &std::array::from_fn(|_| random.u64(KIB..=64 * KIB));
+    for (threads, label) in thread_counts(&[1, 2, 8]) {
+        let (manager, greedy) = (manager(), greedy());
+        let (must, aim) = if threads == 1 { (1.5, 4.0) } else { (8.0, 20.0) };
+        table
+            .row(format!("Ramp of grows, {label}"))
+            .contender("ebbpool", |ops| {
+                on_threads(threads, ops, |_| {
+                    let mut memory = manager.task("query").reservation("sort");
+                    move |i| {
+                        let step = i as usize % RAMP;
+                        black_box(&mut memory).try_grow(sizes[step]).unwrap();
+                        if step == RAMP - 1 {
+                            memory.free();
+                        }
+                    }
+                })
+            })
+            .contender("GreedyMemoryPool", |ops| {
+                on_threads(threads, ops, |_| {
+                    let mut memory = MemoryConsumer::new("sort").register(&greedy);
+                    move |i| {
+                        let step = i as usize % RAMP;
+                        black_box(&mut memory).try_grow(sizes[step] as usize).unwrap();
+                        if step == RAMP - 1 {
+                            memory.free();
+                        }
+                    }
+                })
+            })
+            .goal(must, aim)
+            .time();
+    }
+}
+
+pub(crate) fn short_tasks(table: &mut Table) {
+    for (threads, label) in thread_counts(&[1, 2]) {
+        let manager = manager();
+        let named = NonZero::new(5).unwrap();
+        let tracking: Arc<dyn MemoryPool> =
+            Arc::new(TrackConsumersPool::new(GreedyMemoryPool::new(BUDGET as usize), named));
+        table
+            .row(format!("Create a task, reserve, drop, {label}"))
+            .contender("ebbpool", |ops| {
+                on_threads(threads, ops, |_| {
+                    |_| {
+                        let task = manager.task(black_box("query"));
+                        task.reservation(black_box("sort")).try_grow(REQUEST).unwrap();
+                    }
+                })
+            })
+            .contender("TrackConsumersPool", |ops| {
+                on_threads(threads, ops, |_| {
+                    |_| {
+                        let consumer = MemoryConsumer::new(black_box("sort"));
+                        consumer.register(&tracking).try_grow(REQUEST as usize).unwrap();
+                    }
+                })
+            })
+            .goal(1.0, 2.0)
+            .time();
+    }
+}
