@@ -52,6 +52,10 @@ impl Destination {
     }
 
     fn open(name: &Path) -> io::Result<Self> {
+        if name == "-" {
+            let file = Handle::stdout()?.as_file().try_clone()?;
+            return Ok(Self { name: "standard output".into(), file, draft: None, is_stdout: true });
+        }
         let mut permissions = None;
         // Opening an existing file, without truncating it, shows whether we may write to it.
         match OpenOptions::new().append(true).open(name) {

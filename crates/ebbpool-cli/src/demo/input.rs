@@ -1,11 +1,12 @@
 //! The file that the demo works on.
 
+use std::env;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// A file that can be read at any offset, and whose last line always ends with a newline.
 pub(super) struct Input {
@@ -16,30 +17,40 @@ pub(super) struct Input {
 }
 
 impl Input {
+    /// Opens `path`, or standard input for `-`.
     pub(super) fn open(path: &Path) -> Result<Self> {
+        if path == "-" {
+            return Self::copy("standard input", io::stdin());
+        }
         let name = path.display().to_string();
-        let open = || {
-            let mut file = File::open(path)?;
-            let metadata = file.metadata()?;
-            if metadata.is_file() && metadata.len() > 0 {
-                return Self::new(name.clone(), file);
-            }
-            // A pipe can be read only once, and the demo reads its input three times.
-            let mut copy = tempfile::tempfile()?;
-            io::copy(&mut file, &mut copy)?;
-            Self::new(name.clone(), copy)
-        };
-        open().with_context(|| format!("cannot read {name}"))
+        let unreadable = || format!("cannot read {name}");
+        let file = File::open(path).with_context(unreadable)?;
+        let metadata = file.metadata().with_context(unreadable)?;
+        ensure!(!metadata.is_dir(), "{}: it is a folder", unreadable());
+        if metadata.is_file() && metadata.len() > 0 {
+            return Self::new(&name, file).with_context(unreadable);
+        }
+        Self::copy(&name, file)
     }
 
-    pub(super) fn new(name: String, mut file: File) -> io::Result<Self> {
+    /// A pipe can be read only once, and the demo reads its input three times.
+    fn copy(name: &str, mut stream: impl Read) -> Result<Self> {
+        let copied = tempfile::tempfile().and_then(|mut copy| {
+            io::copy(&mut stream, &mut copy)?;
+            Self::new(name, copy)
+        });
+        copied.with_context(|| format!("cannot copy {name} to {}", env::temp_dir().display()))
+    }
+
+    pub(super) fn new(name: &str, mut file: File) -> io::Result<Self> {
         let file_len = file.metadata()?.len();
         let mut last = [b'\n'];
         if file_len > 0 {
             file.seek(SeekFrom::End(-1))?;
             file.read_exact(&mut last)?;
         }
-        Ok(Self { name, file: Mutex::new(file), file_len, lacks_newline: last != [b'\n'] })
+        let lacks_newline = last != [b'\n'];
+        Ok(Self { name: name.to_owned(), file: Mutex::new(file), file_len, lacks_newline })
     }
 
     pub(super) fn name(&self) -> &str {

@@ -83,7 +83,7 @@ fn work(options: &Options, output: impl Write) -> Result<Report> {
     let input = match &options.file {
         Some(path) => Input::open(path)?,
         None => generate::access_log(options.budget.min(MAX_GENERATED_BYTES))
-            .and_then(|file| Input::new("generated text".to_owned(), file))
+            .and_then(|file| Input::new("generated text", file))
             .with_context(|| format!("cannot generate text in {}", disk.folder().display()))?,
     };
     let cache = options.cache(&manager);

@@ -11,7 +11,7 @@ use super::blocks::BlockCache;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// The file whose lines to sort [default: generated text that just fills the budget]
+    /// The file whose lines to sort, or - for standard input [default: generated text that just fills the budget]
     pub(super) file: Option<PathBuf>,
     /// The memory that the cache and the sort share
     #[arg(long, value_name = "SIZE", default_value = "64m", value_parser = parse_size)]
@@ -25,7 +25,7 @@ pub(crate) struct Options {
     /// Which blocks the cache gives up first
     #[arg(long, value_enum, default_value_t = Evictor::Lru)]
     evictor: Evictor,
-    /// Write the sorted lines here, as `LC_ALL=C sort` would
+    /// Write the sorted lines here, as `LC_ALL=C sort` would; - is standard output
     #[arg(long, short, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,
     /// Draw the timeline here

@@ -51,11 +51,11 @@ fn the_smallest_inputs_are_sorted() {
 
 #[test]
 fn every_policy_and_evictor_sorts_with_any_number_of_tasks() {
-    let text = lines(60_000, |random| awkward(random, 40));
+    let text = lines(90_000, |random| awkward(random, 40));
     for policy in ["unified", "static", "elastic"] {
         for (evictor, tasks) in [("lru", 1), ("clock", 3), ("lirs", u64::MAX)] {
             let options =
-                format!("--budget 1m --policy {policy} --evictor {evictor} --tasks {tasks}");
+                format!("--budget 3m --policy {policy} --evictor {evictor} --tasks {tasks}");
             assert!(spilled(&sort(&text, &options)));
         }
     }
@@ -79,8 +79,8 @@ fn tiny_budgets_merge_in_several_passes() {
 
 #[test]
 fn very_short_lines_fit_although_their_index_is_larger_than_they_are() {
-    sort(&[b'\n'; 200_000], "--budget 600k --tasks 2");
-    sort(&lines(100_000, |random| awkward(random, 2)), "--budget 600k --tasks 2");
+    sort(&[b'\n'; 200_000], "--budget 1m --tasks 2");
+    sort(&lines(100_000, |random| awkward(random, 2)), "--budget 1m --tasks 2");
 }
 
 #[test]
@@ -131,6 +131,15 @@ fn with_no_file_the_sort_takes_memory_from_the_cache_and_the_rest_still_hits() {
 
     let svg = String::from_utf8(sandbox.read("timeline.svg")).unwrap();
     assert!(svg.starts_with("<svg") && svg.contains("execution") && svg.contains("<polygon"));
+}
+
+#[test]
+fn a_dash_is_standard_input_or_output() {
+    let sandbox = Sandbox::with("in", "b\na");
+    let input = std::fs::File::open(sandbox.0.path().join("in")).unwrap();
+    let output = sandbox.command("demo - --output -").stdin(input).output().unwrap();
+    assert_eq!(crate::succeeded(output), "a\nb\n");
+    assert_eq!(sandbox.files(), ["in"]);
 }
 
 #[cfg(unix)]

@@ -9,8 +9,9 @@ use crate::demo::pages::PAGE;
 
 /// What a sort needs beyond its two longest lines.
 const MIN_SPARE: u64 = KIB;
-/// Another task is worth starting only if each then has this much beyond the longest line.
-const MIN_SHARE: u64 = 120 * KIB;
+/// Another task is worth starting only if each then has this much beyond the longest line. With
+/// less, its batches would be smaller than a page, and the allocator would keep them once freed.
+const MIN_SHARE: u64 = 240 * KIB;
 const MAX_TASKS: u64 = 1024;
 
 /// How a sort divides its work.
