@@ -33,6 +33,7 @@ pub(super) fn render(report: &Report) -> Result<String> {
     root.draw_text(&report.title, &text(17), (16, 14))?;
     let mut chart = ChartBuilder::on(&root)
         .margin_top(44)
+        .margin_left(12)
         .margin_right(130)
         .x_label_area_size(48)
         .y_label_area_size(60)
