@@ -1,0 +1,90 @@
+//! A request for a spill, against the operator's owner.
+
+#![cfg(ebbpool_loom)]
+
+use ebbpool_loom_tests::{holder, model, spawn};
+use ebbpool_policy::Unified;
+use ebbpool_pool::{BoxError, Reservation, Spill, Spillable, Task};
+use loom::cell::Cell;
+use loom::future::block_on;
+
+/// Loom fails the model if two threads touch the cell without an order between them.
+struct Rows(Cell<u64>);
+
+impl Spill for Rows {
+    fn spill(&mut self, memory: &mut Reservation, _: u64) -> Result<(), BoxError> {
+        memory.shrink(self.0.replace(0));
+        Ok(())
+    }
+}
+
+fn sorter(task: &Task, bytes: u64) -> Spillable<Rows> {
+    let mut sort = task.spillable("sort", Rows(Cell::new(0)));
+    add(&mut sort, bytes);
+    sort
+}
+
+fn add(sort: &mut Spillable<Rows>, bytes: u64) {
+    let rows = sort.grow(bytes).unwrap();
+    rows.0.set(rows.0.get() + bytes);
+}
+
+#[test]
+fn a_request_is_woken_when_the_owner_unlocks() {
+    model(3, Unified::default(), |pool| {
+        let mut sort = sorter(&pool.task("owner"), 1000);
+        let guard = sort.lock().unwrap();
+        let request = spawn(holder(pool, 0), |memory| memory.grow(300).unwrap());
+        drop(guard);
+        drop(request.join());
+    });
+}
+
+#[test]
+fn an_owner_waits_out_a_spill_and_sees_what_it_did() {
+    model(3, Unified::default(), |pool| {
+        let mut sort = sorter(&pool.task("owner"), 1000);
+        let request = spawn(holder(pool, 0), |memory| memory.grow(300).unwrap());
+        let mut guard = sort.lock().unwrap();
+        let (rows, memory) = guard.parts();
+        assert_eq!(rows.0.get(), memory.size());
+        drop(guard);
+        drop(request.join());
+    });
+}
+
+#[test]
+fn an_owner_that_goes_during_a_spill_leaves_nothing_behind() {
+    model(3, Unified::default(), |pool| {
+        let sort = sorter(&pool.task("owner"), 1000);
+        let mut memory = holder(pool, 0);
+        let owner = spawn(Some(sort), |sort| drop(sort.take()));
+        memory.grow(300).unwrap();
+        owner.join().unwrap();
+        assert_eq!(pool.snapshot().tasks.len(), 1);
+    });
+}
+
+#[test]
+fn two_operators_that_each_need_the_others_memory_both_finish() {
+    model(2, Unified::default(), |pool| {
+        let task = pool.task("task");
+        let (mut x, y) = (sorter(&task, 450), sorter(&task, 450));
+        let y = spawn(y, |y| add(y, 400));
+        add(&mut x, 400);
+        drop(y.join());
+    });
+}
+
+#[test]
+fn a_request_wakes_an_owner_that_spills_on_its_own_thread() {
+    model(3, Unified::default(), |pool| {
+        let mut join = holder(pool, 1000);
+        let mut requests = join.spill_requests();
+        let newcomer = spawn(holder(pool, 0), |memory| memory.grow(300).unwrap());
+        let request = block_on(requests.next()).unwrap();
+        join.shrink(request.bytes());
+        drop(request);
+        drop(newcomer.join());
+    });
+}
