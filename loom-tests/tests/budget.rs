@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use ebbpool_loom_tests::{PinnedBlock, holder, leased, model, spawn};
+use ebbpool_loom_tests::{PinnedBlock, holder, holding, leased, model, spawn};
 use ebbpool_policy::{Elastic, Unified};
 use loom::sync::atomic::AtomicBool;
 use loom::sync::atomic::Ordering::Relaxed;
@@ -39,6 +39,17 @@ fn two_threads_of_one_task_never_pass_its_cap() {
         let (sibling_granted, _sibling) = sibling.join().unwrap();
         assert_ne!(granted, sibling_granted);
         assert_eq!(pool.usage().execution, 301);
+    });
+}
+
+#[test]
+fn a_task_that_one_thread_empties_as_another_grows_is_counted_once() {
+    model(3, Unified::default(), |pool| {
+        let (_other, task) = (holder(pool, 1), pool.task("task"));
+        let sibling = spawn(holding(&task, 10), |memory| memory.free());
+        let mut memory = holding(&task, 490);
+        drop(sibling.join());
+        assert_eq!(memory.acquire(1000).unwrap(), 10);
     });
 }
 

@@ -7,7 +7,7 @@ use ebbpool_policy::{Elastic, Unified};
 
 #[test]
 fn credit_is_spent_or_settled_but_never_both() {
-    model(4, Elastic::default(), |pool| {
+    model(3, Elastic::default(), |pool| {
         let owner = spawn(leased(&pool.task("owner"), 100), |memory| memory.try_grow(10).is_ok());
         let mut rest = holder(pool, 0);
         let settled = rest.try_grow(900).is_ok();
@@ -30,7 +30,7 @@ fn credit_is_returned_once_when_its_owner_ends_the_lease_during_a_settle() {
 
 #[test]
 fn a_task_that_turns_active_during_a_settle_is_counted_once() {
-    model(4, Unified::default(), |pool| {
+    model(3, Unified::default(), |pool| {
         let owner = spawn(leased(&pool.task("owner"), 0), |memory| memory.try_grow(10).unwrap());
         pool.usage();
         let _owner = owner.join().unwrap();

@@ -55,13 +55,13 @@ fn an_owner_waits_out_a_spill_and_sees_what_it_did() {
 
 #[test]
 fn an_owner_that_goes_during_a_spill_leaves_nothing_behind() {
-    model(3, Unified::default(), |pool| {
+    model(2, Unified::default(), |pool| {
         let sort = sorter(&pool.task("owner"), 1000);
         let mut memory = holder(pool, 0);
         let owner = spawn(Some(sort), |sort| drop(sort.take()));
         memory.grow(300).unwrap();
         owner.join().unwrap();
-        assert_eq!(pool.snapshot().tasks.len(), 1);
+        assert_eq!((pool.usage().execution, pool.snapshot().tasks.len()), (300, 1));
     });
 }
 

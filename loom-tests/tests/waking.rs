@@ -83,8 +83,9 @@ fn an_expiry_and_a_grant_end_a_wait_once() {
     model(2, Unified::default(), |pool| {
         let release = spawn(holder(pool, 1000), |memory| memory.shrink(300));
         let mut memory = holder(pool, 0);
+        // A step on a word that the waiter also uses lets loom run this at any point of the wait.
         let timer = spawn(pool.clone(), |pool| {
-            pool.layout();
+            pool.usage();
             ebbpool_sync::ring_alarms();
         });
         let result = memory.grow(300).map_err(|error| error.kind());

@@ -110,7 +110,7 @@ pub(crate) fn lay_out(
 ) -> Result<Layout, Error> {
     if budget > MAX_BUDGET {
         return Err(Error::invalid(format!(
-            "a budget of {budget} bytes is above the largest, 1 EiB; \
+            "a budget of {budget} bytes is too large: it must be below 1 EiB; \
              for a pool without a real limit, use MAX_BUDGET"
         )));
     }

@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicU32;
 
 use ebbpool_policy::Claim;
 use ebbpool_sync::Mutex;
-use ebbpool_sync::atomic::AtomicBool;
 use ebbpool_sync::atomic::Ordering::Relaxed;
+use ebbpool_sync::atomic::{AtomicBool, AtomicU64};
 use slab::Slab;
 use smol_str::SmolStr;
 
@@ -25,6 +25,8 @@ pub struct Task(pub(crate) Arc<TaskState>);
 pub(crate) struct TaskState {
     pub(crate) pool: Arc<Shared>,
     pub(crate) holding: Holding,
+    /// How often its weight has been added to the pool's total or taken off.
+    pub(crate) recounts: AtomicU64,
     pub(crate) weight: u64,
     pub(crate) limit: u64,
     pub(crate) guarantee: u64,
@@ -107,9 +109,10 @@ impl TaskState {
 impl Drop for TaskState {
     fn drop(&mut self) {
         self.pool.tasks.remove(&self.id);
-        let held = self.holding.load();
-        if held.is_active() {
-            self.pool.heed(self.pool.refund(self, held, Held::NOTHING));
+        for flag in [Flag::Registered, Flag::Admitted] {
+            if self.holding.load().has(flag) {
+                self.pool.heed(self.pool.clear_flag(self, flag));
+            }
         }
     }
 }
@@ -164,6 +167,7 @@ impl TaskBuilder {
         let pool = self.pool.0;
         let task = Arc::new(TaskState {
             holding: Holding::default(),
+            recounts: AtomicU64::new(0),
             weight: self.weight.into(),
             limit: self.limit,
             guarantee,

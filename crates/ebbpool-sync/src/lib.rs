@@ -17,7 +17,7 @@ mod platform;
 pub use crossbeam_utils::CachePadded;
 pub use foreign::{ForeignLock, HashState};
 pub use mutex::{Mutex, MutexGuard};
-pub use platform::{Alarm, AsymmetricFence, atomic};
+pub use platform::{Alarm, AsymmetricFence, atomic, yield_now};
 pub use signal::Signal;
 #[cfg(not(ebbpool_loom))]
 pub use std::thread_local;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use atomic::Ordering::{Relaxed, SeqCst};
 pub(crate) use loom::sync::Mutex;
 pub use loom::sync::{MutexGuard, atomic};
+pub use loom::thread::yield_now;
 
 /// Loom's `thread_local!`, with the `const` form that it lacks.
 #[macro_export]

@@ -106,7 +106,7 @@ fn an_async_reserve_waits_for_memory_and_can_be_abandoned() {
 #[cfg(target_pointer_width = "64")]
 #[test]
 fn memory_that_the_system_lacks_goes_back_to_the_pool() {
-    in_both_modes(1 << 60, |pool, mut buffer| {
+    in_both_modes(ebbpool::MAX_BUDGET, |pool, mut buffer| {
         assert!(matches!(buffer.reserve(1 << 59), Err(BufferError::Allocation { .. })));
         assert_eq!(pool.usage().execution, 0);
     });

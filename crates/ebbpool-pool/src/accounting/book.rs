@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use ebbpool_policy::{Claim, Load, Terms};
 use ebbpool_sync::atomic::Ordering::Relaxed;
 
-use super::{Alert, Flag, Free, Held, Queueing, Side};
+use super::{Alert, Flag, Free, Held, Queueing, Side, View};
 use crate::pool::Shared;
 use crate::task::TaskState;
 
@@ -27,17 +27,10 @@ impl Shared {
         })
     }
 
-    /// The terms of `claim` for a task that holds `held`, counted as active and within its limit.
+    /// The terms of `claim` for one task, between its guarantee and its limit.
     #[inline]
-    pub(crate) fn terms_for(
-        &self,
-        task: &TaskState,
-        held: Held,
-        load: Load,
-        claim: &Claim,
-    ) -> Terms {
-        let weight = load.weight + if held.is_active() { 0 } else { task.weight };
-        let mut terms = self.terms(&Load { weight: weight.max(task.weight), ..load }, claim);
+    pub(crate) fn terms_for(&self, task: &TaskState, view: &View, claim: &Claim) -> Terms {
+        let (mut terms, held) = (self.terms(&view.load, claim), view.held);
         let guarantee = if held.has(Flag::Admitted) { task.guarantee } else { 0 };
         terms.cap = terms.cap.max(guarantee).min(task.limit);
         terms.floor = terms.floor.min(terms.cap);
@@ -48,12 +41,12 @@ impl Shared {
     /// Grants `claim` if nobody waits and the shared figures, which count lease credit as used,
     /// allow all of it.
     pub(crate) fn grant_directly(&self, task: &TaskState, claim: &Claim) -> bool {
-        let (load, free) = self.ledger.load();
+        let view @ View { load, free, .. } = self.view(task);
         let covered = u64::try_from(free.bytes()).is_ok_and(|free| claim.bytes <= free);
         if !covered || free.has(Alert::Waiters) || task.is_cancelled() {
             return false;
         }
-        let terms = self.terms_for(task, task.holding.load(), load, claim);
+        let terms = self.terms_for(task, &view, claim);
         if load.execution + claim.bytes > terms.execution_limit {
             return false;
         }
@@ -80,29 +73,24 @@ impl Shared {
         change: impl Fn(Held) -> Option<Held>,
     ) -> Option<(Held, Free)> {
         let mut old = task.holding.load();
-        let new = loop {
+        let (new, weight_rose) = loop {
             let new = change(old)?;
             let price = task.charge(new) - task.charge(old);
             if price > *in_hand {
                 self.ledger.take(Side::Execution, price - *in_hand, queueing).then_some(())?;
                 *in_hand = price;
             }
-            match task.holding.replace(old, new) {
-                Ok(()) => {
+            match self.replace(task, old, new) {
+                Ok(weight_rose) => {
                     *in_hand -= price;
-                    break new;
+                    break (new, weight_rose);
                 }
                 Err(current) => old = current,
             }
         };
-        let mut alerts = if !old.is_active() && new.is_active() {
-            // Every cap has just fallen. Either a lease that is opening sees our weight, or we
-            // see the lease.
-            self.ledger.weight().fetch_add(task.weight, Relaxed);
-            self.ledger.meet()
-        } else {
-            self.ledger.free(Side::Execution)
-        };
+        // If every cap has just fallen, a lease that is opening sees our weight or we see it.
+        let mut alerts =
+            if weight_rose { self.ledger.meet() } else { self.ledger.free(Side::Execution) };
         if alerts.has(Alert::Leases) && self.raise_lease_mark(task, new) {
             alerts = self.ledger.meet();
         }
@@ -112,15 +100,7 @@ impl Shared {
     /// Takes `bytes` off a task and frees them. Returns the alerts to [`heed`](Self::heed).
     #[inline]
     pub(crate) fn unbook(&self, task: &TaskState, bytes: u64) -> Free {
-        let (old, mut new) = task.holding.subtract(bytes);
-        if new.has(Flag::Registered) && new.bytes() == 0 {
-            let cleared = new.without(Flag::Registered);
-            // If this fails a sibling has got in first, and its change stands.
-            if task.holding.replace(new, cleared).is_ok() {
-                new = cleared;
-            }
-        }
-        self.refund(task, old, new)
+        self.reduce(task, |held| held.shrunk(bytes))
     }
 
     /// Sets a flag that costs nothing. The caller holds the arbiter.
@@ -130,21 +110,23 @@ impl Shared {
 
     /// Clears a flag. Returns the alerts to [`heed`](Self::heed).
     pub(crate) fn clear_flag(&self, task: &TaskState, flag: Flag) -> Free {
-        let mut old = task.holding.load();
-        while let Err(current) = task.holding.replace(old, old.without(flag)) {
-            old = current;
-        }
-        self.refund(task, old, old.without(flag))
+        self.reduce(task, |held| held.without(flag))
     }
 
-    /// Brings the pool into line with a task's word that fell from `old` to `new`.
+    /// Applies `change` to the task's word, and frees what it is no longer charged for.
     #[inline]
-    pub(crate) fn refund(&self, task: &TaskState, old: Held, new: Held) -> Free {
-        if old.is_active() && !new.is_active() {
-            self.ledger.weight().fetch_sub(task.weight, Relaxed);
-        }
+    fn reduce(&self, task: &TaskState, change: impl Fn(Held) -> Held) -> Free {
+        let mut old = task.holding.load();
+        let weight_rose = loop {
+            match self.replace(task, old, change(old)) {
+                Ok(weight_rose) => break weight_rose,
+                Err(current) => old = current,
+            }
+        };
         // Last, so that a waiter who enrols before this sees the rest, or else we see the waiter.
-        self.ledger.give(Side::Execution, task.charge(old) - task.charge(new))
+        let alerts = self.ledger.give(Side::Execution, task.charge(old) - task.charge(change(old)));
+        // A sibling made the task active again, and left the counting to us.
+        if weight_rose { alerts.needing_review() } else { alerts }
     }
 
     /// Follows up a release: somebody may be waiting for it.

@@ -1,7 +1,7 @@
 use ebbpool_sync::atomic::AtomicU64;
 use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire};
 
-/// A reason, other than bytes, for a task to count as active.
+/// All but the last are reasons, other than bytes, for a task to count as active.
 #[derive(Clone, Copy)]
 pub(crate) enum Flag {
     /// One of its requests is in the queue. Changed under the arbiter.
@@ -10,16 +10,17 @@ pub(crate) enum Flag {
     Registered = 2,
     /// It is charged for at least its guarantee, from admission until it ends.
     Admitted = 4,
+    /// The pool's total weight may not match this word yet: see [`census`](super::census).
+    Recounting = 8,
 }
 
-/// Bits 0 to 2: the [`Flag`]s. Bits 3 to 63: bytes held, lease credit included, at most
-/// `MAX_BUDGET`. A task is active exactly while this is not zero.
+/// Bits 0 to 3: the [`Flag`]s. Bits 4 to 63: bytes held, lease credit included, at most
+/// `MAX_BUDGET`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Held(u64);
 
 impl Held {
-    pub(crate) const NOTHING: Self = Self(0);
-    const SHIFT: u32 = 3;
+    const SHIFT: u32 = 4;
 
     #[inline]
     pub(crate) fn bytes(self) -> u64 {
@@ -28,7 +29,7 @@ impl Held {
 
     #[inline]
     pub(crate) fn is_active(self) -> bool {
-        self != Self::NOTHING
+        self.without(Flag::Recounting).0 != 0
     }
 
     #[inline]
@@ -36,6 +37,7 @@ impl Held {
         self.0 & flag as u64 != 0
     }
 
+    #[inline]
     pub(crate) fn with(self, flag: Flag) -> Self {
         Self(self.0 | flag as u64)
     }
@@ -50,6 +52,13 @@ impl Held {
     pub(crate) fn grown(self, bytes: u64, cap: u64) -> Option<Self> {
         let fits = bytes <= cap.min(super::MAX_BUDGET).saturating_sub(self.bytes());
         fits.then(|| Self(self.without(Flag::Registered).0 + (bytes << Self::SHIFT)))
+    }
+
+    /// The word after a release.
+    #[inline]
+    pub(crate) fn shrunk(self, bytes: u64) -> Self {
+        let left = Self(self.0 - (bytes << Self::SHIFT));
+        if left.bytes() == 0 { left.without(Flag::Registered) } else { left }
     }
 }
 
@@ -67,12 +76,5 @@ impl Holding {
     #[inline]
     pub(super) fn replace(&self, old: Held, new: Held) -> Result<(), Held> {
         self.0.compare_exchange(old.0, new.0, AcqRel, Acquire).map(drop).map_err(Held)
-    }
-
-    /// Returns the word before and after.
-    #[inline]
-    pub(super) fn subtract(&self, bytes: u64) -> (Held, Held) {
-        let before = self.0.fetch_sub(bytes << Held::SHIFT, AcqRel);
-        (Held(before), Held(before - (bytes << Held::SHIFT)))
     }
 }

@@ -3,8 +3,8 @@ use ebbpool_sync::CachePadded;
 use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use ebbpool_sync::atomic::{AtomicI64, AtomicU64};
 
-/// The largest budget, 1 EiB. It leaves room in one word for a count, a debt and two flags.
-pub const MAX_BUDGET: u64 = 1 << 60;
+/// The largest budget, a byte short of 1 EiB. It leaves room in one word for a count and flags.
+pub const MAX_BUDGET: u64 = (1 << 60) - 1;
 
 /// A pool's figures at one moment, in bytes.
 ///
@@ -66,9 +66,20 @@ impl Free {
         self.0 >> Self::SHIFT
     }
 
+    /// The free bytes, or 0 in debt.
+    #[inline]
+    pub(crate) fn available(self) -> u64 {
+        self.bytes().max(0).unsigned_abs()
+    }
+
     #[inline]
     pub(crate) fn has(self, alert: Alert) -> bool {
         self.0 & alert as i64 != 0
+    }
+
+    /// The same, but whoever heeds it goes to the arbiter, which checks everything.
+    pub(super) fn needing_review(self) -> Self {
+        Self(self.0 | Alert::Waiters as i64)
     }
 }
 
@@ -202,7 +213,7 @@ impl Ledger {
         } else {
             (used, storage)
         };
-        (Load { layout, execution, storage, weight: self.counts.weight.load(Relaxed) }, free)
+        (Load { layout, execution, storage, weight: self.counts.weight.load(Acquire) }, free)
     }
 
     pub(crate) fn usage(&self) -> Usage {

@@ -2,12 +2,14 @@
 
 mod balance;
 mod book;
+mod census;
 mod holding;
 mod lease;
 mod ledger;
 
 pub(crate) use balance::Balance;
 pub(crate) use book::InHand;
+pub(crate) use census::View;
 pub(crate) use holding::{Flag, Held, Holding};
 pub(crate) use lease::{Lease, Meter, Window};
 pub(crate) use ledger::{Alert, Free, Ledger, Queueing, Side};

@@ -11,7 +11,7 @@ use ebbpool_policy::Claim;
 use ebbpool_sync::atomic::Ordering::Relaxed;
 
 use super::{Arbiter, Bell, Dismissal, Outlook, Sleep, Ticket};
-use crate::accounting::{Alert, Flag, InHand, Side};
+use crate::accounting::{Alert, Flag, Free, InHand, Side};
 use crate::request::{Style, Want};
 use crate::task::TaskState;
 
@@ -86,17 +86,18 @@ impl Arbiter<'_> {
 
     /// Earmarks bytes that were freed on behalf of `ticket`, ahead of older waiters.
     pub(crate) fn earmark(&mut self, ticket: Ticket, bytes: u64) {
-        let surplus = self.free_bytes().saturating_sub(self.books.queue.earmarked);
+        let free = self.pool.ledger.free(Side::Execution).available();
+        let surplus = free.saturating_sub(self.books.queue.earmarked);
         self.books.queue.earmark(ticket, bytes.min(surplus));
     }
 
-    /// The bytes that belong to waiters other than `ticket`, once all that is free is shared out.
-    pub(crate) fn earmarked_for_others(&mut self, ticket: Option<Ticket>) -> u64 {
+    /// How much of `free`, which was read under the arbiter, belongs to waiters other than `ticket`.
+    pub(crate) fn earmarked_for_others(&mut self, ticket: Option<Ticket>, free: Free) -> u64 {
         if self.books.queue.is_empty() {
             return 0;
         }
-        self.distribute();
-        let queue = &self.books.queue;
+        let queue = &mut self.books.queue;
+        queue.distribute(free.available());
         queue.earmarked - ticket.and_then(|t| queue.waiters.get(&t)).map_or(0, |own| own.earmark)
     }
 
@@ -125,8 +126,8 @@ impl Arbiter<'_> {
             self.pool.ledger.lower(Alert::Waiters);
             return;
         }
-        self.distribute();
-        let (load, _) = self.pool.ledger.load();
+        let (load, free) = self.pool.ledger.load();
+        self.books.queue.distribute(free.available());
         let least = self.pool.terms(&load, &Claim::new(0));
         let queue = &mut self.books.queue;
         let head = queue.hungry.first().copied();
@@ -157,7 +158,8 @@ impl Arbiter<'_> {
     /// What `ticket` could have if `others` were the bytes earmarked for everybody else.
     pub(super) fn outlook(&self, ticket: Ticket, others: u64) -> Outlook {
         let waiter = &self.books.queue.waiters[&ticket];
-        let (offer, _) = waiter.want.offer(&waiter.task, others, 0);
+        let view = self.pool.exact_view(&waiter.task);
+        let (offer, _) = waiter.want.offer(&waiter.task, view, others, 0);
         waiter.want.outlook(&offer)
     }
 
@@ -165,15 +167,6 @@ impl Arbiter<'_> {
         let bell = self.books.queue.waiters[&ticket].bell.clone();
         self.books.queue.set_sleep(ticket, None);
         self.to_ring.0.push(bell);
-    }
-
-    pub(super) fn free_bytes(&self) -> u64 {
-        self.pool.ledger.free(Side::Execution).bytes().try_into().unwrap_or(0)
-    }
-
-    fn distribute(&mut self) {
-        let free = self.free_bytes();
-        self.books.queue.distribute(free);
     }
 
     /// Wakes a sleeper if it would now do anything other than go back to sleep.

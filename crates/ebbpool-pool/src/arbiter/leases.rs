@@ -6,7 +6,7 @@ use ebbpool_policy::Load;
 use ebbpool_sync::atomic::Ordering::Relaxed;
 
 use super::Arbiter;
-use crate::accounting::{Alert, Lease, Meter, Queueing, Window};
+use crate::accounting::{Alert, Lease, Meter, Queueing, View, Window};
 use crate::task::TaskState;
 
 impl Arbiter<'_> {
@@ -21,9 +21,8 @@ impl Arbiter<'_> {
         if !self.books.queue.is_empty() || task.is_cancelled() {
             return None;
         }
-        let (load, free) = pool.ledger.load();
-        let (held, size) = (task.holding.load(), meter.size());
-        let cap = pool.terms_for(task, held, load, &task.claim(bytes)).cap;
+        let view @ View { load, free, held, .. } = pool.view(task);
+        let (size, cap) = (meter.size(), pool.terms_for(task, &view, &task.claim(bytes)).cap);
         let below_cap = cap.saturating_sub(held.bytes());
         let window = Window::around(size, bytes, free.bytes().try_into().ok()?, below_cap)?;
         let surplus = window.high - size;

@@ -68,7 +68,7 @@ impl Arbiter<'_> {
         let execution = ledger.load().0.execution.saturating_add(bytes);
         if execution > MAX_BUDGET {
             return Err(Error::invalid(format!(
-                "task {:?} cannot record {bytes} B more: no pool holds over 1 EiB; check the count",
+                "task {:?} cannot record {bytes} B more: no pool holds 1 EiB; check the count",
                 task.name
             )));
         }

@@ -167,8 +167,9 @@ impl<'a> Request<'a> {
         let mut arbiter = task.pool.arbiter();
         arbiter.settle();
         loop {
-            let others = arbiter.earmarked_for_others(self.ticket());
-            let (offer, cap) = self.want.offer(task, others, self.in_hand);
+            let view = task.pool.exact_view(task);
+            let others = arbiter.earmarked_for_others(self.ticket(), view.free);
+            let (offer, cap) = self.want.offer(task, view, others, self.in_hand);
             // `None` means that something changed, by our hand or another's: look again.
             if let Some(verdict) = self.decide(&mut arbiter, offer, cap) {
                 return verdict;

@@ -192,11 +192,10 @@ impl Request<'_> {
     /// The other consumers that may be made to spill, best first.
     fn candidates(&self, quarry: Quarry, own_size: u64) -> Vec<Candidate> {
         let pool = &self.task.pool;
-        let (load, _) = pool.ledger.load();
         let excess = |task: &TaskState, asked: u64| {
-            let held = task.holding.load();
-            let share = pool.terms_for(task, held, load, &task.claim(0)).share;
-            held.bytes().saturating_add(asked).saturating_sub(share)
+            let view = pool.exact_view(task);
+            let share = pool.terms_for(task, &view, &task.claim(0)).share;
+            view.held.bytes().saturating_add(asked).saturating_sub(share)
         };
         // A task that can spill itself asks only those that are further above their share.
         let bar = if own_size > 0 { excess(self.task, self.want.claim.bytes) } else { 0 };

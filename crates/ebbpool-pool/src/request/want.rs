@@ -1,8 +1,8 @@
 //! What a request wants, and what the pool's figures mean for it.
 
-use ebbpool_policy::{Claim, Load, Offer, Terms};
+use ebbpool_policy::{Claim, Offer, Terms};
 
-use crate::accounting::{Held, InHand};
+use crate::accounting::{InHand, View};
 use crate::arbiter::Outlook;
 use crate::task::TaskState;
 
@@ -56,21 +56,26 @@ impl Want {
         self.evictable < u64::MAX
     }
 
-    fn terms(&self, task: &TaskState, held: Held, load: Load) -> Terms {
+    fn terms(&self, task: &TaskState, view: &View) -> Terms {
         let mut claim = self.claim;
         // With no task running, no release will make room for an admission.
-        claim.last_resort |= self.style == Style::Admit && load.execution == 0;
-        let terms = task.pool.terms_for(task, held, load, &claim);
+        claim.last_resort |= self.style == Style::Admit && view.load.execution == 0;
+        let terms = task.pool.terms_for(task, view, &claim);
         if self.scratch { Terms { cap: task.limit, floor: 0, ..terms } } else { terms }
     }
 
     /// Sets the policy's terms against the pool's figures, with `others` earmarked for others.
     /// Also returns the cap, for the booking to check against a sibling's grow.
-    pub(crate) fn offer(&self, task: &TaskState, others: u64, in_hand: InHand) -> (Offer, u64) {
-        let (mut load, free) = task.pool.ledger.load();
-        load.execution = load.execution.saturating_sub(in_hand);
-        let held = task.holding.load();
-        let terms = self.terms(task, held, load);
+    pub(crate) fn offer(
+        &self,
+        task: &TaskState,
+        mut view: View,
+        others: u64,
+        in_hand: InHand,
+    ) -> (Offer, u64) {
+        view.load.execution = view.load.execution.saturating_sub(in_hand);
+        let View { load, free, held, .. } = view;
+        let terms = self.terms(task, &view);
 
         let free = i128::from(free.bytes()) + i128::from(in_hand);
         let protected = if free < 0 { 0 } else { terms.protected };

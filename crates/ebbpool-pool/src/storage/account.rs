@@ -191,7 +191,7 @@ impl Account {
             }
             let mut queueing = Queueing::Yields;
             if let Some(arbiter) = &mut arbiter {
-                room -= i128::from(arbiter.earmarked_for_others(None));
+                room -= i128::from(arbiter.earmarked_for_others(None, free));
                 queueing = Queueing::Cleared;
             }
             if room < bytes.into() {

@@ -5,6 +5,7 @@ mod fence;
 
 pub(crate) use std::sync::Mutex;
 pub use std::sync::{MutexGuard, atomic};
+pub use std::thread::yield_now;
 
 pub use alarm::Alarm;
 pub use fence::AsymmetricFence;
