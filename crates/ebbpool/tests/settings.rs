@@ -197,8 +197,8 @@ fn a_memory_key_with_no_effect_gets_one_warning() {
 #[test]
 fn a_file_that_is_missing_or_over_the_limit_is_refused() {
     let padded = |len| {
-        let mut bytes = b"spark.executor.memory 1g".to_vec();
-        bytes.resize(len as usize, b'\n');
+        let mut bytes = b"spark.executor.memory 1g\n".to_vec();
+        bytes.resize(len as usize, b'#');
         plan_file(bytes)
     };
     assert_eq!(padded(Settings::MAX_FILE_BYTES).unwrap().system.bytes, GIB);

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ebbpool::{ByteSize, MIB, MemoryManager, Settings, SettingsErrorKind};
 
 use self::script::Line;
@@ -25,20 +25,24 @@ pub(crate) struct Options {
 
 pub(crate) fn run(Options { file }: &Options) -> Result<()> {
     let bytes = read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let script = encoding_rs::UTF_8.decode(&bytes).0;
-
-    let mut replay = Replay::Configuring { settings: Settings::new(), has_heap_size: false };
     let mut answers = String::new();
+    let outcome = answer(&bytes, &mut answers);
+    crate::print(&answers)?;
+    outcome.map_err(|error| anyhow!("{}, {error:#}", file.display()))
+}
+
+/// Appends the answers to `script`, up to the first line that cannot be run.
+fn answer(script: &[u8], answers: &mut String) -> Result<()> {
+    let script = encoding_rs::UTF_8.decode(script).0;
+    let mut replay = Replay::Configuring { settings: Settings::new(), has_heap_size: false };
     // A line ends with LF, CRLF or a lone CR.
     let lines = script.lines().flat_map(|line| line.split('\r'));
-    let outcome = lines.zip(1_u64..).try_for_each(|(line, number)| {
-        replay.step(line, &mut answers).with_context(|| {
+    lines.zip(1_u64..).try_for_each(|(line, number)| {
+        replay.step(line, answers).with_context(|| {
             let excerpt = &line[..line.floor_char_boundary(60)];
-            format!("{}, line {number}: cannot run {excerpt:?}", file.display())
+            format!("line {number}: cannot run {excerpt:?}")
         })
-    });
-    crate::print(&answers)?;
-    outcome
+    })
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
@@ -95,5 +99,51 @@ impl Replay {
             _ => "error bad-value\n",
         });
         Ok(Self::Rejected)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::answer;
+
+    fn pick(random: &mut Rng, words: &str) -> String {
+        random.choice(Vec::from_iter(words.split(' '))).unwrap().to_owned()
+    }
+
+    /// A line that is well formed, although it may be out of place or have an extreme number.
+    fn line(random: &mut Rng) -> String {
+        let block = pick(random, "a é 1/0 1/1 -1/2147483647");
+        let [task, bytes] = [(); 2].map(|()| pick(random, "1 2 400 1000 0 18446744073709551615"));
+        let operation = match random.u8(..8) {
+            0..3 => format!("{} {task} {bytes}", pick(random, "acquire release")),
+            3..6 => format!("{} {block} {bytes}", pick(random, "put put unroll unroll commit")),
+            6 => format!("{} {block}", pick(random, "get pin pin remove unpin abort")),
+            _ => format!("finish {task}"),
+        };
+        operation + if random.bool() { "\n" } else { " offheap\n" }
+    }
+
+    #[test]
+    fn arbitrary_bytes_get_answers_or_an_error_on_one_line() {
+        let mut random = Rng::with_seed(1);
+        let (mut answers, mut errors) = (String::new(), 0);
+        for _ in 0..3000 {
+            let mut script = b"set spark.testing 1\nset spark.testing.memory 2000\n\
+                               set spark.memory.offHeap.size 1000\n"
+                .to_vec();
+            script.extend((0..20).flat_map(|_| line(&mut random).into_bytes()));
+            let start = random.usize(..script.len());
+            let noise = (0..random.usize(..100) >> random.u8(..8)).map(|_| random.u8(..));
+            script.splice(start..start, noise);
+
+            if let Err(error) = answer(&script, &mut answers) {
+                let message = format!("{error:#}");
+                assert!(message.starts_with("line ") && !message.contains(char::is_control));
+                errors += 1;
+            }
+        }
+        assert!(errors > 1000 && answers.lines().count() > 10_000, "the scripts go deep enough");
     }
 }

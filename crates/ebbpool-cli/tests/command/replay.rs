@@ -78,22 +78,3 @@ fn a_script_over_the_limit_is_refused() {
     File::create(sandbox.0.path().join("ops")).unwrap().set_len((64 << 20) + 1).unwrap();
     sandbox.refuse("replay ops", &["limit of 64"]);
 }
-
-#[test]
-fn damaged_scripts_get_answers_or_an_error_and_never_a_panic() {
-    let script = include_bytes!("../scripts/unified-001.ops");
-    let mut random = fastrand::Rng::with_seed(1);
-    let sandbox = Sandbox::new();
-    for _ in 0..100 {
-        let mut bytes = script.to_vec();
-        for _ in 0..3 {
-            let byte = if random.bool() { random.u8(..) } else { random.u8(b'0'..=b'9') };
-            bytes[random.usize(..script.len())] = byte;
-        }
-        sandbox.write("ops", bytes);
-        let output = sandbox.command("replay ops").output().unwrap();
-        if !output.status.success() {
-            crate::failed(output, &["ops, line "]);
-        }
-    }
-}
