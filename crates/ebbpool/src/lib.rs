@@ -68,3 +68,8 @@ pub use self::manager::MemoryManager;
 pub use self::plan::{Figure, Plan, PoolPlan};
 pub use self::settings::{Settings, SettingsError, SettingsErrorKind};
 pub use self::size::{GIB, KIB, MIB, ParseSizeError, parse_size};
+
+/// Runs the examples in the README as tests.
+#[cfg(doctest)]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+struct Readme;
