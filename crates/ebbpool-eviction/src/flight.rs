@@ -7,12 +7,12 @@ use ebbpool_sync::{Mutex, Signal};
 use hashbrown::HashTable;
 
 use crate::Handle;
-use crate::table::spread;
+use crate::table::KeyHash;
 
 /// Names one caller's turn at loading a key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Ticket {
-    tag: u32,
+    hash: KeyHash,
     serial: u64,
 }
 
@@ -75,26 +75,26 @@ impl<K, V> Flights<K, V> {
         self.flights.iter()
     }
 
-    pub(crate) fn find<Q>(&mut self, tag: u32, key: &Q) -> Option<&mut Flight<K, V>>
+    pub(crate) fn find<Q>(&mut self, hash: KeyHash, key: &Q) -> Option<&mut Flight<K, V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.flights.find_mut(spread(tag), |flight| flight.key.borrow() == key)
+        self.flights.find_mut(hash.spread(), |flight| flight.key.borrow() == key)
     }
 
     /// Starts the flight of a key that has none.
-    pub(crate) fn start(&mut self, tag: u32, key: K, thread: Option<usize>) -> Ticket {
+    pub(crate) fn start(&mut self, hash: KeyHash, key: K, thread: Option<usize>) -> Ticket {
         self.last_serial += 1;
-        let ticket = Ticket { tag, serial: self.last_serial };
+        let ticket = Ticket { hash, serial: self.last_serial };
         let flight = Flight { key, ticket, thread, waiters: Vec::new() };
-        self.flights.insert_unique(spread(tag), flight, |flight| spread(flight.ticket.tag));
+        self.flights.insert_unique(hash.spread(), flight, |flight| flight.ticket.hash.spread());
         ticket
     }
 
     /// `None` if the flight has ended already.
     pub(crate) fn end(&mut self, ticket: Ticket) -> Option<Flight<K, V>> {
-        let entry = self.flights.find_entry(spread(ticket.tag), |flight| flight.ticket == ticket);
+        let entry = self.flights.find_entry(ticket.hash.spread(), |flight| flight.ticket == ticket);
         Some(entry.ok()?.remove().0)
     }
 

@@ -32,8 +32,16 @@ impl<K, V> Handle<K, V> {
     }
 
     #[inline]
-    pub(crate) fn pin(this: &Self) -> &Pin<K, V> {
-        &this.pin
+    pub(crate) fn into_pin(this: Self) -> Pin<K, V> {
+        // SAFETY: the handle is not dropped, so the field is not used again.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(this).pin) }
+    }
+
+    #[cold]
+    fn drop_watched(store: NonNull<Store<K, V>>, pin: Pin<K, V>) {
+        // SAFETY: we still have the pin, so its slot is filled and the store is alive.
+        let store = unsafe { store.as_ref() }.share();
+        store.release(store.unpin_watched(pin));
     }
 
     /// The block's key. Written `Handle::key(&handle)`, so that it hides no method of the value.
@@ -76,10 +84,7 @@ impl<K, V> Drop for Handle<K, V> {
         // SAFETY: the field is not used again.
         let pin = unsafe { ManuallyDrop::take(&mut self.pin) };
         if let Err(pin) = pin.release() {
-            std::hint::cold_path();
-            // SAFETY: we still have the pin, so its slot is filled and the store is alive.
-            let store = unsafe { self.store.as_ref() }.share();
-            store.release(store.unpin_watched(pin));
+            Self::drop_watched(self.store, pin);
         }
     }
 }

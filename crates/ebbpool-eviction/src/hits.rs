@@ -3,13 +3,14 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use ebbpool_sync::CachePadded;
+use ebbpool_sync::{CachePadded, IS_MODEL};
 use thread_local::ThreadLocal;
 
 use crate::BlockId;
+use crate::table::Row;
 
 /// A thread offers its hits to the evictor after this many.
-const BATCH: u64 = 64;
+const BATCH: u64 = if IS_MODEL { 1 } else { 64 };
 /// Room for a second batch, in case the cache's lock is busy the first time.
 const RING: u64 = 2 * BATCH;
 
@@ -22,30 +23,23 @@ pub(crate) type HitLogs = ThreadLocal<CachePadded<HitLog>>;
 /// hit in place of an older one, which can only change the order of eviction.
 #[derive(Debug)]
 pub(crate) struct HitLog {
+    pub(crate) row: Row,
     misses: AtomicU64,
-    /// Hits that set a bit in the block instead.
-    unlogged: AtomicU64,
-    logged: AtomicU64,
-    /// How many logged hits have been read. Written under the cache's lock.
+    hits: AtomicU64,
+    /// How many hits have been read. Written under the cache's lock.
     read: AtomicU64,
     ring: [AtomicU32; RING as usize],
 }
 
-impl Default for HitLog {
-    fn default() -> Self {
-        let [misses, unlogged, logged, read] = Default::default();
-        Self { misses, unlogged, logged, read, ring: [const { AtomicU32::new(0) }; _] }
-    }
-}
-
-#[inline]
-fn bump(count: &AtomicU64) {
-    count.store(count.load(Relaxed) + 1, Relaxed);
-}
-
 impl HitLog {
+    pub(crate) fn new(row: Row) -> Self {
+        let [misses, hits, read] = Default::default();
+        Self { row, misses, hits, read, ring: [const { AtomicU32::new(0) }; _] }
+    }
+
+    #[inline]
     pub(crate) fn hits(&self) -> u64 {
-        self.unlogged.load(Relaxed) + self.logged.load(Relaxed)
+        self.hits.load(Relaxed)
     }
 
     pub(crate) fn misses(&self) -> u64 {
@@ -54,28 +48,23 @@ impl HitLog {
 
     #[inline]
     pub(crate) fn count_miss(&self) {
-        bump(&self.misses);
+        self.misses.store(self.misses.load(Relaxed) + 1, Relaxed);
     }
 
+    /// Returns the number of the batch, if this completes one.
     #[inline]
-    pub(crate) fn count_hit(&self) {
-        bump(&self.unlogged);
-    }
-
-    /// Returns whether a batch is complete.
-    #[inline]
-    pub(crate) fn log_hit(&self, block: BlockId) -> bool {
-        let logged = self.logged.load(Relaxed);
-        self.ring[(logged % RING) as usize].store(block.into(), Relaxed);
+    pub(crate) fn log_hit(&self, block: BlockId) -> Option<u64> {
+        let hits = self.hits.load(Relaxed);
+        self.ring[(hits % RING) as usize].store(block.into(), Relaxed);
         // Release: pairs with the Acquire in `drain`, and publishes the entry.
-        self.logged.store(logged + 1, Release);
-        (logged + 1).is_multiple_of(BATCH)
+        self.hits.store(hits + 1, Release);
+        (hits + 1).is_multiple_of(BATCH).then_some(hits / BATCH)
     }
 
     /// Passes on the hits that have not been read, oldest first.
     #[inline]
     pub(crate) fn drain(&self, mut touch: impl FnMut(BlockId)) {
-        let logged = self.logged.load(Acquire);
+        let logged = self.hits.load(Acquire);
         let read = self.read.load(Relaxed);
         if read < logged {
             for hit in read.max(logged.saturating_sub(RING))..logged {

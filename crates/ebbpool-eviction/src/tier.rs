@@ -9,7 +9,7 @@ use ebbpool_disk::Disk;
 use hashbrown::HashTable;
 
 use crate::contain::contain;
-use crate::table::spread;
+use crate::table::KeyHash;
 use crate::{CacheError, Codec};
 
 /// Where a block may be kept.
@@ -33,7 +33,7 @@ pub(crate) struct Part {
 /// The latest value of a key, on disk.
 pub(crate) struct DiskCopy<K, V> {
     pub(crate) key: K,
-    pub(crate) tag: u32,
+    pub(crate) hash: KeyHash,
     pub(crate) level: StorageLevel,
     /// At least one.
     pub(crate) parts: Vec<Part>,
@@ -42,8 +42,8 @@ pub(crate) struct DiskCopy<K, V> {
 }
 
 impl<K, V> DiskCopy<K, V> {
-    pub(crate) fn whole(key: K, tag: u32, level: StorageLevel, part: Part) -> Self {
-        Self { key, tag, level, parts: vec![part], join: |_, _| unreachable!("one part") }
+    pub(crate) fn whole(key: K, hash: KeyHash, level: StorageLevel, part: Part) -> Self {
+        Self { key, hash, level, parts: vec![part], join: |_, _| unreachable!("one part") }
     }
 
     pub(crate) fn weight(&self) -> u64 {
@@ -123,23 +123,23 @@ impl<K, V> Shelf<K, V> {
         self.copies.iter()
     }
 
-    pub(crate) fn find<Q>(&self, tag: u32, key: &Q) -> Option<Arc<DiskCopy<K, V>>>
+    pub(crate) fn find<Q>(&self, hash: KeyHash, key: &Q) -> Option<Arc<DiskCopy<K, V>>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.copies.find(spread(tag), |copy| copy.key.borrow() == key).cloned()
+        self.copies.find(hash.spread(), |copy| copy.key.borrow() == key).cloned()
     }
 
     /// Adds the copy of a key that has none.
     pub(crate) fn add(&mut self, copy: DiskCopy<K, V>) {
         self.bytes += copy.stored_bytes();
-        self.copies.insert_unique(spread(copy.tag), Arc::new(copy), |copy| spread(copy.tag));
+        self.copies.insert_unique(copy.hash.spread(), Arc::new(copy), |copy| copy.hash.spread());
     }
 
     pub(crate) fn remove(&mut self, copy: &Arc<DiskCopy<K, V>>) {
         if let Ok(entry) =
-            self.copies.find_entry(spread(copy.tag), |other| Arc::ptr_eq(other, copy))
+            self.copies.find_entry(copy.hash.spread(), |other| Arc::ptr_eq(other, copy))
         {
             self.bytes -= entry.remove().0.stored_bytes();
         }

@@ -1,4 +1,4 @@
-//! What a model needs in order to run through a library that loom cannot see into.
+//! What a model needs in order to run through code that loom cannot see into.
 
 /// Shadows a lock inside another library, such as dashmap. It is nothing in a normal build.
 ///
@@ -17,6 +17,18 @@ impl ForeignLock {
         #[cfg(not(ebbpool_loom))]
         self
     }
+}
+
+/// Whether this is a loom build, in which tables are tiny and rare steps are taken every time.
+pub const IS_MODEL: bool = cfg!(ebbpool_loom);
+
+/// Goes between a `SeqCst` write and a `SeqCst` load. It is nothing in a normal build.
+///
+/// Loom treats such accesses as `AcqRel`, and needs a fence to give them the order that they have.
+#[inline]
+pub fn model_seq_cst() {
+    #[cfg(ebbpool_loom)]
+    crate::atomic::fence(crate::atomic::Ordering::SeqCst);
 }
 
 /// A fast hasher with a random seed.

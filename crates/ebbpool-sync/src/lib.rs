@@ -15,7 +15,7 @@ mod signal;
 mod platform;
 
 pub use crossbeam_utils::CachePadded;
-pub use foreign::{ForeignLock, HashState};
+pub use foreign::{ForeignLock, HashState, IS_MODEL, model_seq_cst};
 pub use mutex::{Mutex, MutexGuard};
 pub use platform::{Alarm, AsymmetricFence, atomic, yield_now};
 pub use signal::Signal;

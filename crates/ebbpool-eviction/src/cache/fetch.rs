@@ -84,7 +84,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         let hash = store.table.hash(key);
         let mut state = store.state.lock();
         let traces = store.trace(&mut state, hash, key);
-        let pinned = |id| Found::Memory(Handle::new(store, store.table.pin_id(&state.ids, id)));
+        let pinned = |id| Found::Memory(Handle::new(store, store.table.pin(&state.ids, id)));
         traces.block.map(pinned).or(traces.copy.map(Found::Disk))
     }
 

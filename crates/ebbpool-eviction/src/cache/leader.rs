@@ -58,20 +58,17 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
                 let mut state = store.state.lock();
                 let traces = store.trace(&mut state, arrival.hash, &key);
                 if let Some(block) = traces.block {
-                    return Ok(Turn::Done(Handle::new(
-                        store,
-                        store.table.pin_id(&state.ids, block),
-                    )));
+                    return Ok(Turn::Done(Handle::new(store, store.table.pin(&state.ids, block))));
                 }
                 // Only the deadline wakes us while the flight that we waited for goes on.
                 let stalled = traces.flight == awaited;
-                match state.flights.find(arrival.hash.tag, &key) {
+                match state.flights.find(arrival.hash, &key) {
                     Some(flight) if !stalled && (thread.is_none() || flight.thread != thread) => {
                         awaited = traces.flight;
                         flight.enrol()
                     }
                     _ => {
-                        let ticket = state.flights.start(arrival.hash.tag, key.clone(), thread);
+                        let ticket = state.flights.start(arrival.hash, key.clone(), thread);
                         let _overtaken = traces.flight.and_then(|ticket| state.flights.end(ticket));
                         drop(state);
                         return Ok(Turn::Lead(Leader {
@@ -154,7 +151,7 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         // If the write fails, the callers still get their value, and the next one loads again.
         let write = || {
             let part = self.cache.store.tier().ok()?.write(&value, weight).ok()?;
-            Some(DiskCopy::whole(self.key.clone(), arrival.hash.tag, arrival.level, part))
+            Some(DiskCopy::whole(self.key.clone(), arrival.hash, arrival.level, part))
         };
         let copy = (arrival.level == StorageLevel::DiskOnly).then(write).flatten();
         Ok(self.land(value, &arrival, arrival.backing(), copy))
@@ -178,8 +175,8 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         let flight = self.ticket.take().and_then(|ticket| state.flights.end(ticket));
         copy.take_if(|_| flight.is_some()).into_iter().for_each(|copy| state.shelf.add(copy));
         let pin = if flight.is_some() && arrival.level != StorageLevel::DiskOnly {
-            let id = store.link(&mut state, block, arrival, backing);
-            store.table.pin_id(&state.ids, id)
+            let id = store.link(&mut state, block, arrival, backing, None);
+            store.table.pin(&state.ids, id)
         } else {
             store.table.adopt(&mut state.ids, block, arrival.weight)
         };

@@ -90,7 +90,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.store.pin(key, false)
+        self.store.peek(key)
     }
 
     /// Whether `key` has a block, in memory or on disk. It does not count as a use.
@@ -100,9 +100,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         Q: Hash + Eq + ?Sized,
     {
         let store = &*self.store;
-        let hash = store.table.hash(key);
-        store.table.inspect(hash, key, drop).is_some()
-            || store.has_disk() && store.trace(&mut store.state.lock(), hash, key).is_stored()
+        let traces = |hash| store.trace(&mut store.state.lock(), hash, key);
+        self.peek(key).is_some() || store.has_disk() && traces(store.table.hash(key)).is_stored()
     }
 
     /// Stores `value` under `key`, charging what it owns and the cache's [`overhead`](Self::overhead).
@@ -193,10 +192,11 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             let state = store.state.lock();
             let ids = state.order.blocks_from(first);
             let ids = ids.filter(|&id| state.order.backing(id) != Backing::Written).take(BATCH);
+            next = None;
+            let ids = ids.inspect(|id| next = Some(id.index() + 1));
             let batch: Vec<_> =
-                ids.map(|id| Handle::new(store, store.table.pin_id(&state.ids, id))).collect();
+                ids.map(|id| Handle::new(store, store.table.pin(&state.ids, id))).collect();
             drop(state);
-            next = batch.last().map(|last| Handle::pin(last).id().index() + 1);
             batch.into_iter().for_each(|block| judge(Handle::key(&block), Some(&block)));
         }
 

@@ -206,8 +206,8 @@ fn stream<K: Key, T: Weigh + Send + Sync + 'static, I: Iterator, E>(
         whole.reserve_exact(part.len());
         whole.extend(part);
     };
-    let tag = cache.store.table.hash(key).tag;
-    let copy = DiskCopy { key: key.clone(), tag, level: cache.level, parts, join };
+    let hash = cache.store.table.hash(key);
+    let copy = DiskCopy { key: key.clone(), hash, level: cache.level, parts, join };
     cache.store.shelve(copy, IfPresent::Replace);
     Ok(())
 }

@@ -3,10 +3,12 @@
 mod parked;
 mod select;
 
+use std::collections::VecDeque;
+
 use self::parked::{Group, Parked};
-pub(crate) use self::select::{Request, Victims};
+pub(crate) use self::select::Request;
 use crate::contain::contain;
-use crate::table::{Header, Table, spread};
+use crate::table::{Claim, Header, Table};
 use crate::{BlockId, BlockInfo, Clock, Departure, Evictor};
 
 /// What evicting a block does about the disk.
@@ -50,14 +52,17 @@ struct Roll {
 }
 
 impl Roll {
+    #[inline]
     fn place(&self, block: BlockId) -> Place {
         self.entries.get(block.index()).map_or(Place::Nowhere, |entry| entry.place)
     }
 
+    #[inline]
     fn put(&mut self, block: BlockId, place: Place) {
         self.entries[block.index()].place = place;
     }
 
+    #[inline]
     fn group(&self, block: BlockId) -> Group {
         Group {
             dataset: self.datasets.get(block.index()).copied().flatten(),
@@ -77,10 +82,14 @@ fn set<T: Default>(list: &mut Vec<T>, block: BlockId, value: T) {
 /// Every cached block, in the order in which it would be evicted.
 pub(crate) struct Order {
     evictor: Box<dyn Evictor>,
+    /// See [`Evictor::defers_hits`].
+    pub(crate) defers_hits: bool,
     roll: Roll,
     parked: Parked,
     /// How many blocks the evictor tracks.
     tracked: usize,
+    /// What `select` has claimed, in order of eviction. Empty whenever the lock is free.
+    victims: VecDeque<Claim>,
     /// Scratch space of `select`.
     offers: Vec<select::Offer>,
     pub(crate) blocks: u64,
@@ -91,10 +100,12 @@ pub(crate) struct Order {
 impl Order {
     pub(crate) fn new(evictor: Box<dyn Evictor>) -> Self {
         Self {
+            defers_hits: evictor.defers_hits(),
             evictor,
             roll: Roll::default(),
             parked: Parked::default(),
             tracked: 0,
+            victims: VecDeque::new(),
             offers: Vec::new(),
             blocks: 0,
             bytes: 0,
@@ -108,10 +119,12 @@ impl Order {
         ids.filter(|&block| self.roll.place(block) != Place::Nowhere)
     }
 
+    #[inline]
     pub(crate) fn backing(&self, block: BlockId) -> Backing {
         self.roll.entries[block.index()].backing
     }
 
+    #[inline]
     pub(crate) fn insert(
         &mut self,
         block: BlockId,
@@ -150,19 +163,28 @@ impl Order {
         self.withdraw(block, Place::Leaving, Departure::Evicted);
     }
 
+    /// Takes back a victim that was pinned while it was written.
+    pub(crate) fn stay(&mut self, block: BlockId, header: &Header, backing: Backing) {
+        self.roll.entries[block.index()].backing = backing;
+        self.track(block, header);
+    }
+
+    #[inline]
     pub(crate) fn remove(&mut self, block: BlockId, weight: u64, why: Departure) {
         self.blocks -= 1;
         self.bytes -= weight;
         self.withdraw(block, Place::Nowhere, why);
     }
 
+    #[inline]
     fn track(&mut self, block: BlockId, header: &Header) {
         self.roll.put(block, Place::Tracked);
         self.tracked += 1;
-        let info = BlockInfo::new(header.weight(), spread(header.tag()));
+        let info = BlockInfo::new(header.weight(), header.hash().spread());
         self.tell(|evictor| evictor.insert(block, info));
     }
 
+    #[inline]
     fn withdraw(&mut self, block: BlockId, to: Place, why: Departure) {
         let from = self.roll.place(block);
         self.roll.put(block, to);

@@ -45,11 +45,13 @@ impl Parked {
         self.change(group, |queue| queue.insert(rank, block));
     }
 
+    #[inline]
+    pub(super) fn has_queued(&self) -> bool {
+        !self.queues.is_empty()
+    }
+
     /// Takes the best victim outside `dataset` off its queue. It stays parked.
     pub(super) fn dequeue(&mut self, dataset: Option<u64>, may_write: bool) -> Option<BlockId> {
-        if self.queues.is_empty() {
-            return None;
-        }
         let allowed = |(_, group): &&(u64, Group)| dataset.is_none() || group.dataset != dataset;
         let heads = &self.heads[..=usize::from(may_write)];
         let &(_, group) = heads.iter().filter_map(|heads| heads.iter().find(allowed)).min()?;

@@ -1,10 +1,9 @@
 //! Choosing victims: the shortest run that covers a request, or nothing.
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow::{Break, Continue};
 
-use smallvec::SmallVec;
-
-use super::{Order, Place};
+use super::{Group, Order, Place};
 use crate::BlockId;
 use crate::contain::contain;
 use crate::table::{Claim, Ids, Kept, Table};
@@ -12,6 +11,12 @@ use crate::table::{Claim, Ids, Kept, Table};
 /// How many more blocks than it claims a search may pass over before they are parked. Below this,
 /// passing over them again is cheaper, and the evictor keeps what it knows about them.
 const TOLERATED_SKIPS: usize = 8;
+
+/// How many blocks the scratch lists keep room for, after a long run.
+const KEPT_SCRATCH: usize = 1024;
+
+/// How many blocks stand for a cache when caches are compared.
+const SAMPLE: usize = 32;
 
 /// What an eviction needs, and what it must leave alone.
 #[derive(Debug, Clone, Copy)]
@@ -24,11 +29,12 @@ pub(crate) struct Request {
     pub(crate) replaced: Option<BlockId>,
 }
 
-/// Claimed blocks, in order of eviction.
-#[derive(Debug, Default)]
-pub(crate) struct Victims {
-    pub(crate) claims: SmallVec<[Claim; 4]>,
-    pub(crate) bytes: u64,
+impl Request {
+    #[inline]
+    fn bars(&self, group: Group) -> bool {
+        (group.needs_write && !self.may_write)
+            || (group.dataset.is_some() && group.dataset == self.dataset)
+    }
 }
 
 /// A block that the evictor offered, and what became of it.
@@ -51,22 +57,23 @@ struct Search<'a, K, V> {
     heed_hits: bool,
     /// Whether this pass may have missed a block that another would take.
     incomplete: bool,
-    victims: Victims,
+    claimed_bytes: u64,
 }
 
 impl<K, V> Search<'_, K, V> {
     fn is_done(&self) -> bool {
-        self.victims.bytes >= self.request.bytes
+        self.claimed_bytes >= self.request.bytes
     }
 
-    fn try_claim(&mut self, block: BlockId) -> Verdict {
+    #[inline]
+    fn try_claim(&mut self, block: BlockId, victims: &mut VecDeque<Claim>) -> Verdict {
         if self.request.replaced == Some(block) {
             return Verdict::Skipped;
         }
         match self.table.claim(self.ids, block, self.heed_hits) {
             Ok(claim) => {
-                self.victims.bytes += self.table.header(block).weight();
-                self.victims.claims.push(claim);
+                self.claimed_bytes += self.table.header(block).weight();
+                victims.push_back(claim);
                 Verdict::Claimed
             }
             Err(Kept::Pinned) => Verdict::Skipped,
@@ -86,30 +93,55 @@ impl Order {
         table: &Table<K, V>,
         ids: &Ids,
         request: &Request,
-    ) -> Result<Victims, u64> {
-        let mut heed_hits = true;
+    ) -> Result<(), u64> {
+        self.victims.shrink_to(KEPT_SCRATCH);
+        let mut heed_hits = self.defers_hits;
         loop {
-            let victims = Victims::default();
-            let mut search = Search { table, ids, request, heed_hits, incomplete: false, victims };
-            self.search_parked(&mut search);
+            let mut search =
+                Search { table, ids, request, heed_hits, incomplete: false, claimed_bytes: 0 };
+            if self.parked.has_queued() {
+                self.search_parked(&mut search);
+            }
             if !search.is_done() {
                 self.search_evictor(&mut search);
             }
             if search.is_done() {
-                return Ok(search.victims);
+                return Ok(());
             }
-            let evictable = search.victims.bytes;
-            self.spare(table, search.victims);
+            self.spare(table);
             if !search.incomplete {
-                return Err(evictable);
+                return Err(search.claimed_bytes);
             }
             heed_hits = false;
         }
     }
 
+    /// About how many bytes `request` could take, judging by a sample. A small cache is its own
+    /// sample.
+    pub(crate) fn estimate_evictable<K, V>(&self, table: &Table<K, V>, request: &Request) -> u64 {
+        let ids = self.roll.entries.len();
+        let sample =
+            (0..ids).step_by(ids.div_ceil(SAMPLE).max(1)).map(|index| BlockId::new(index as u32));
+        let (mut seen, mut kept) = (0, 0);
+        for block in sample.filter(|&block| self.roll.place(block) != Place::Nowhere) {
+            let header = table.header(block);
+            seen += header.weight();
+            if header.is_pinned() || request.bars(self.roll.group(block)) {
+                kept += header.weight();
+            }
+        }
+        self.bytes - (u128::from(self.bytes) * u128::from(kept) / u128::from(seen.max(1))) as u64
+    }
+
+    /// The selection's next block. The caller takes them all.
+    #[inline]
+    pub(crate) fn next_victim(&mut self) -> Option<Claim> {
+        self.victims.pop_front()
+    }
+
     /// Undoes a selection.
-    pub(crate) fn spare<K, V>(&mut self, table: &Table<K, V>, victims: Victims) {
-        for claim in victims.claims {
+    pub(crate) fn spare<K, V>(&mut self, table: &Table<K, V>) {
+        while let Some(claim) = self.next_victim() {
             self.available(claim.id());
             table.unclaim(claim);
         }
@@ -120,7 +152,7 @@ impl Order {
         while !search.is_done()
             && let Some(block) = self.parked.dequeue(dataset, may_write)
         {
-            if search.try_claim(block) == Verdict::Hit {
+            if search.try_claim(block, &mut self.victims) == Verdict::Hit {
                 self.unpark(block, search.table.header(block));
             }
         }
@@ -128,7 +160,7 @@ impl Order {
     }
 
     fn search_evictor<K, V>(&mut self, search: &mut Search<'_, K, V>) {
-        let Self { evictor, roll, offers, .. } = self;
+        let Self { evictor, roll, offers, victims, .. } = self;
         let request = search.request;
         let mut honest = true;
         let mut offer = |block| {
@@ -137,38 +169,38 @@ impl Order {
                 return Break(());
             }
             roll.put(block, Place::Offered);
-            let group = roll.group(block);
-            let barred = (group.needs_write && !request.may_write)
-                || (group.dataset.is_some() && group.dataset == request.dataset);
-            offers.push((block, if barred { Verdict::Skipped } else { search.try_claim(block) }));
+            let barred = request.bars(roll.group(block));
+            offers.push((
+                block,
+                if barred { Verdict::Skipped } else { search.try_claim(block, victims) },
+            ));
             if search.is_done() { Break(()) } else { Continue(()) }
         };
         let returned = contain(|| evictor.propose(&mut offer)).is_some();
 
-        let mut offers = std::mem::take(&mut self.offers);
-        offers.iter().for_each(|&(block, _)| self.roll.put(block, Place::Tracked));
-        if !(returned && honest && (search.is_done() || offers.len() == self.tracked)) {
+        self.offers.iter().for_each(|&(block, _)| self.roll.put(block, Place::Tracked));
+        if !(returned && honest && (search.is_done() || self.offers.len() == self.tracked)) {
             self.replace_evictor();
             search.incomplete = true;
         }
-        self.follow_up(&offers, search);
-        offers.clear();
-        offers.shrink_to(1024);
-        self.offers = offers;
+        self.follow_up(search);
     }
 
     /// Reports deferred hits, and parks a long run of skipped blocks.
-    fn follow_up<K, V>(&mut self, offers: &[Offer], search: &Search<'_, K, V>) {
-        let count = |wanted| offers.iter().filter(|&&(_, verdict)| verdict == wanted).count();
-        let parking = offers.len() > TOLERATED_SKIPS
+    #[inline]
+    fn follow_up<K, V>(&mut self, search: &Search<'_, K, V>) {
+        let count = |wanted| self.offers.iter().filter(|&&(_, verdict)| verdict == wanted).count();
+        let parking = self.offers.len() > TOLERATED_SKIPS
             && count(Verdict::Skipped) > count(Verdict::Claimed) + TOLERATED_SKIPS;
-        for &(block, verdict) in offers {
-            match verdict {
-                Verdict::Hit => self.touch(block, search.table),
+        for index in 0..self.offers.len() {
+            match self.offers[index] {
+                (block, Verdict::Hit) => self.touch(block, search.table),
                 // Claimed blocks too: if they are spared, they must keep their place in the run.
-                _ if parking => self.park(block),
+                (block, _) if parking => self.park(block),
                 _ => {}
             }
         }
+        self.offers.clear();
+        self.offers.shrink_to(KEPT_SCRATCH);
     }
 }

@@ -3,13 +3,12 @@
 use std::cell::Cell;
 
 use ebbpool_pool::{Demand, Reclaim};
-use smallvec::SmallVec;
 
 use super::remove::Departed;
-use super::{State, Store};
+use super::{State, Store, backoff};
 use crate::contain::contain;
-use crate::order::{Backing, Request, Victims};
-use crate::table::{Claim, Pin, Retired};
+use crate::order::{Backing, Request};
+use crate::table::{Claim, Pin};
 use crate::tier::DiskCopy;
 use crate::{BlockId, Departure, Key, StorageLevel};
 
@@ -29,6 +28,7 @@ pub(crate) fn thread_id() -> usize {
 struct Nested;
 
 impl Nested {
+    #[inline]
     fn enter() -> Option<Self> {
         DEPTH.with(|depth| {
             (depth.get() < DEEPEST).then(|| {
@@ -40,6 +40,7 @@ impl Nested {
 }
 
 impl Drop for Nested {
+    #[inline]
     fn drop(&mut self) {
         DEPTH.with(|depth| depth.update(|depth| depth - 1));
     }
@@ -54,6 +55,7 @@ enum Victim<K, V> {
 /// The cache, as one of its own inserts may evict from it.
 pub(crate) struct Evicting<'a, K, V> {
     store: &'a Store<K, V>,
+    inserting: bool,
     dataset: Option<u64>,
     replaced: Option<BlockId>,
 }
@@ -65,40 +67,56 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         dataset: Option<u64>,
         replaced: Option<BlockId>,
     ) -> Evicting<'_, K, V> {
-        Evicting { store: self, dataset, replaced }
+        Evicting { store: self, inserting: true, dataset, replaced }
     }
 
-    fn select(&self, state: &mut State<K, V>, request: &Request) -> Result<Victims, u64> {
+    fn for_others(&self) -> Evicting<'_, K, V> {
+        Evicting { inserting: false, ..self.sparing(None, None) }
+    }
+
+    #[inline]
+    fn select(&self, state: &mut State<K, V>, request: &Request) -> Result<(), u64> {
         self.report_all_hits(state);
         state.order.select(&self.table, &state.ids, request)
     }
 
     /// Returns the bytes freed, which are still charged, and the number of victims.
-    fn evict_run(&self, request: &Request) -> Result<(u64, u64), u64> {
-        let mut state = self.state.lock();
-        let claims = self.select(&mut state, request)?.claims;
-        let mut victims = SmallVec::<[_; 2]>::with_capacity(claims.len());
-        for claim in claims {
-            victims.push(self.evict_claimed(&mut state, claim));
+    #[inline]
+    fn evict_run(&self, request: &Request, inserting: bool) -> Result<(u64, u64), u64> {
+        let mut state = if inserting { backoff::lock(&self.state) } else { self.state.lock() };
+        self.select(&mut state, request)?;
+        let first = state.order.next_victim().expect("a request is for at least a byte");
+        // Most runs are one block, and allocate nothing.
+        let (first, mut rest) = (self.evict_claimed(&mut state, first), Vec::new());
+        while let Some(claim) = state.order.next_victim() {
+            rest.push(self.evict_claimed(&mut state, claim));
         }
         drop(state);
 
-        let blocks = victims.len() as u64;
-        let free = |victim| match victim {
-            Victim::Gone(block) => self.dispose(block),
-            Victim::Unwritten(pin) => self.write_out(pin),
-        };
-        Ok((victims.into_iter().map(free).sum(), blocks))
+        let blocks = 1 + rest.len() as u64;
+        Ok((
+            self.free(first) + rest.into_iter().map(|victim| self.free(victim)).sum::<u64>(),
+            blocks,
+        ))
     }
 
+    #[inline]
+    fn free(&self, victim: Victim<K, V>) -> u64 {
+        match victim {
+            Victim::Gone(block) => self.dispose(block),
+            Victim::Unwritten(pin) => self.write_out(pin),
+        }
+    }
+
+    #[inline]
     fn evict_claimed(&self, state: &mut State<K, V>, claim: Claim) -> Victim<K, V> {
         let block = claim.id();
         if state.order.backing(block) == Backing::Unwritten {
             state.order.start_leaving(block);
             self.table.unclaim(claim);
-            Victim::Unwritten(self.table.pin_id(&state.ids, block))
+            Victim::Unwritten(self.table.pin(&state.ids, block))
         } else {
-            let leaving = self.withdraw(state, Retired::Claimed(claim), Departure::Evicted);
+            let leaving = self.withdraw(state, claim, Departure::Evicted);
             Victim::Gone(self.unlink(state, leaving))
         }
     }
@@ -107,25 +125,35 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// if a reader has pinned it in the meantime.
     #[cold]
     fn write_out(&self, pin: Pin<K, V>) -> u64 {
-        let ((key, value), header) = (pin.content(), pin.header());
+        let (block, (key, value), header) = (pin.id(), pin.content(), pin.header());
         let write = || {
             let part = self.tier().ok()?.write(value, header.weight()).ok()?;
-            Some(DiskCopy::whole(key.clone(), header.tag(), StorageLevel::MemoryAndDisk, part))
+            Some(DiskCopy::whole(key.clone(), header.hash(), StorageLevel::MemoryAndDisk, part))
         };
-        let mut copy = contain(write).flatten();
+        let copy = contain(write).flatten();
 
         let mut state = self.state.lock();
-        // A key that was removed or replaced during the write must not come back from disk.
-        let departed = header.is_live().then(|| {
-            copy.take().into_iter().for_each(|copy| state.shelf.add(copy));
-            let leaving = self.retire(&mut state, pin.id(), Departure::Evicted);
-            self.unlink(&mut state, leaving)
-        });
-        drop(state);
-
-        contain(|| drop(copy));
-        let freed = departed.map_or(0, |block| self.dispose(block));
-        freed + self.unpin(pin)
+        if !header.is_live() {
+            // The key was removed or replaced during the write, and must not come back from disk.
+            drop(state);
+            contain(|| drop(copy));
+            return self.unpin(pin);
+        }
+        let backing = if copy.is_some() { Backing::Written } else { Backing::None };
+        copy.into_iter().for_each(|copy| state.shelf.add(copy));
+        self.table.unpin(&mut state.ids, pin);
+        match self.table.claim(&state.ids, block, false) {
+            Ok(claim) => {
+                let leaving = self.withdraw(&mut state, claim, Departure::Evicted);
+                let departed = self.unlink(&mut state, leaving);
+                drop(state);
+                self.dispose(departed)
+            }
+            Err(_) => {
+                state.order.stay(block, self.table.header(block), backing);
+                0
+            }
+        }
     }
 }
 
@@ -140,10 +168,11 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
     fn evictable(&self, demand: &Demand<'_>) -> u64 {
         let Some(_nested) = Nested::enter() else { return 0 };
         let mut state = self.store.state.lock();
-        match self.store.select(&mut state, &self.request(demand)) {
-            Ok(victims) => {
-                state.order.spare(&self.store.table, victims);
-                state.order.bytes
+        let request = self.request(demand);
+        match self.store.select(&mut state, &request) {
+            Ok(()) => {
+                state.order.spare(&self.store.table);
+                state.order.estimate_evictable(&self.store.table, &request).max(request.bytes)
             }
             Err(evictable) => evictable,
         }
@@ -154,7 +183,7 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
         let mut request = self.request(demand);
         // One round is enough, unless a victim is pinned while it is written to disk.
         while request.bytes > 0 {
-            let (freed, blocks) = self.store.evict_run(&request)?;
+            let (freed, blocks) = self.store.evict_run(&request, self.inserting)?;
             demand.repay(freed, blocks);
             request.bytes = request.bytes.saturating_sub(freed);
         }
@@ -164,10 +193,10 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
 
 impl<K: Key, V: Send + Sync + 'static> Reclaim for Store<K, V> {
     fn evictable(&self, demand: &Demand<'_>) -> u64 {
-        self.sparing(None, None).evictable(demand)
+        self.for_others().evictable(demand)
     }
 
     fn evict(&self, demand: &mut Demand<'_>) -> Result<(), u64> {
-        self.sparing(None, None).evict(demand)
+        self.for_others().evict(demand)
     }
 }

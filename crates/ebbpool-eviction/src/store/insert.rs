@@ -4,10 +4,11 @@ use std::ops::Deref;
 
 use ebbpool_pool::Account;
 
-use super::{State, Store};
+use super::remove::Leaving;
+use super::{State, Store, backoff};
 use crate::order::Backing;
 use crate::room::Room;
-use crate::table::{KeyHash, Retired};
+use crate::table::{Glance, KeyHash};
 use crate::tier::DiskCopy;
 use crate::{BlockId, CacheError, Departure, InsertError, Key, StorageLevel};
 
@@ -34,6 +35,7 @@ impl Arrival {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
+    #[inline]
     pub(crate) fn arrival(
         &self,
         key: &K,
@@ -69,7 +71,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         };
         match self.tier().and_then(|tier| tier.write(&value, weight)) {
             Ok(part) => {
-                Ok(self.shelve(DiskCopy::whole(key, arrival.hash.tag, level, part), if_present))
+                Ok(self.shelve(DiskCopy::whole(key, arrival.hash, level, part), if_present))
             }
             Err(error) => Err(InsertError::new(value, error)),
         }
@@ -93,6 +95,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
 
     /// An unpinned old value counts as room: only the difference is charged, and the old value's
     /// bytes pass to the new one in the step that swaps them. A refusal has touched neither.
+    #[inline]
     fn insert_in_memory(
         &self,
         block: (K, V),
@@ -101,55 +104,78 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         room: &mut Room<impl Deref<Target = Account>>,
     ) -> Result<bool, ((K, V), ebbpool_pool::Error)> {
         let Arrival { hash, weight, dataset, .. } = *arrival;
-        let old = self.table.inspect(hash, &block.0, |old| (old, self.table.header(old)));
-        let mut credit = old.map_or(0, |(_, old)| if old.is_pinned() { 0 } else { old.weight() });
+        let mut needed = if matches!(self.table.glance(hash), Glance::Absent) { weight } else { 0 };
+        let mut old = None;
         loop {
-            let own = self.sparing(dataset, old.map(|(old, _)| old));
-            if let Err(error) = room.grow_to(weight.saturating_sub(credit), &own) {
+            if let Err(error) = room.grow_to(needed, &self.sparing(dataset, old)) {
                 return Err((block, error));
             }
 
-            let mut state = self.state.lock();
+            let mut state = backoff::lock(&self.state);
             let traces = self.trace(&mut state, hash, &block.0);
             if if_present == IfPresent::Keep && traces.is_stored() {
                 return Ok(false);
             }
-            let retired = if room.bytes() >= weight {
-                traces.block.map(|old| self.retire(&mut state, old, Departure::Replaced))
-            } else if let Some(old) = traces.block
-                && self.table.header(old).weight() >= weight - room.bytes()
-                && let Ok(claim) = self.table.claim(&state.ids, old, false)
+            old = traces.block;
+            let leaving = match self.displace(&mut state, old, weight.saturating_sub(room.bytes()))
             {
-                Some(self.withdraw(&mut state, Retired::Claimed(claim), Departure::Replaced))
-            } else {
-                // The old value has gone or is pinned since we looked. Pay in full.
-                credit = 0;
-                continue;
+                Ok(leaving) => leaving,
+                Err(credit) => {
+                    needed = weight - credit;
+                    continue;
+                }
             };
 
             let inherited = room.spend(weight);
-            self.link(&mut state, block, arrival, arrival.backing());
-            // Only now does the old block leave the index, so that no reader finds the key absent.
-            let remains = self.forget(&mut state, retired, traces);
-            drop(state);
-
+            self.link(&mut state, block, arrival, arrival.backing(), old);
+            if traces.is_stored() || traces.flight.is_some() {
+                let remains = self.forget(&mut state, leaving, traces);
+                drop(state);
+                self.release(self.clean_up(remains) - inherited);
+            } else {
+                drop(state);
+            }
             self.account.notify_evictable();
-            self.release(self.clean_up(remains) - inherited);
             return Ok(true);
         }
     }
 
+    /// Retires a key's `old` block if that frees the bytes `missing` for its new one. Otherwise
+    /// returns what it would free, which is less.
+    #[inline]
+    fn displace(
+        &self,
+        state: &mut State<K, V>,
+        old: Option<BlockId>,
+        missing: u64,
+    ) -> Result<Option<Leaving<K, V>>, u64> {
+        if missing == 0 {
+            return Ok(old.map(|old| self.retire(state, old, Departure::Replaced)));
+        }
+        let old = old.ok_or(0_u64)?;
+        let claim = self.table.claim(&state.ids, old, false).map_err(|_| 0_u64)?;
+        let weight = self.table.header(old).weight();
+        if weight < missing {
+            self.table.unclaim(claim);
+            return Err(weight);
+        }
+        Ok(Some(self.withdraw(state, claim, Departure::Replaced)))
+    }
+
     /// Adds a block that has been paid for to the index and the order.
+    #[inline]
     pub(crate) fn link(
         &self,
         state: &mut State<K, V>,
         block: (K, V),
         arrival: &Arrival,
         backing: Backing,
+        replaces: Option<BlockId>,
     ) -> BlockId {
         self.report_own_hits(state);
-        let id = self.table.link(&mut state.ids, arrival.hash, block, arrival.weight);
-        state.order.insert(id, self.table.header(id), arrival.dataset, backing);
+        let (id, header) =
+            self.table.link(&mut state.ids, (arrival.hash, arrival.weight), block, replaces);
+        state.order.insert(id, header, arrival.dataset, backing);
         id
     }
 }

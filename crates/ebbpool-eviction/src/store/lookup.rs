@@ -3,10 +3,12 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 
+use ebbpool_sync::CachePadded;
+
 use super::{State, Store};
-use crate::Handle;
 use crate::hits::HitLog;
-use crate::table::{InFlux, KeyHash};
+use crate::table::{Glance, InFlux, KeyHash, Pin, Row};
+use crate::{BlockId, Handle};
 
 impl<K, V> Store<K, V> {
     /// Pins `key`'s block, and records the hit or the miss.
@@ -16,55 +18,87 @@ impl<K, V> Store<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let log = self.logs.get_or_default();
-        let found = self.pin(key, self.defers_hits);
-        match &found {
-            None => log.count_miss(),
-            Some(_) if self.defers_hits => log.count_hit(),
-            Some(block) => {
-                if log.log_hit(Handle::pin(block).id()) {
-                    self.offer_hits(log);
-                }
-            }
+        let log = self.logs.get().unwrap_or_else(|| self.first_log());
+        let Some(pin) = self.look_up(key, Some(log.row)) else {
+            log.count_miss();
+            return None;
+        };
+        if let Some(batch) = log.log_hit(pin.id()) {
+            self.end_batch(log, batch, pin.id());
         }
-        found
+        Some(Handle::new(self, pin))
     }
 
-    #[inline]
-    pub(crate) fn pin<Q>(&self, key: &Q, mark_hit: bool) -> Option<Handle<K, V>>
+    /// Pins `key`'s block, and records nothing.
+    pub(crate) fn peek<Q>(&self, key: &Q) -> Option<Handle<K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        Some(Handle::new(self, self.look_up(key, None)?))
+    }
+
+    #[inline(always)]
+    fn look_up<Q>(&self, key: &Q, reader: Option<Row>) -> Option<Pin<K, V>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
         let hash = self.table.hash(key);
-        if let Some(pin) = self.table.pin_guess(hash, mark_hit) {
-            let guess = Handle::new(self, pin);
-            if Handle::key(&guess).borrow() == key {
-                return Some(guess);
-            }
-        }
-        self.pin_indexed(hash, key, mark_hit)
+        Some(match self.table.glance(hash) {
+            Glance::Likely(id) if let Some(pin) = self.try_pin(id, hash, key, reader) => pin,
+            Glance::Absent => return None,
+            _ => self.search(hash, key, reader)?,
+        })
     }
 
-    #[inline(never)]
-    fn pin_indexed<Q>(&self, hash: KeyHash, key: &Q, mark_hit: bool) -> Option<Handle<K, V>>
+    /// Pins the block `id` if it is `key`'s.
+    #[inline(always)]
+    fn try_pin<Q>(
+        &self,
+        id: BlockId,
+        hash: KeyHash,
+        key: &Q,
+        reader: Option<Row>,
+    ) -> Option<Pin<K, V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let pin = self.table.pin_key(hash, key, mark_hit).unwrap_or_else(|InFlux| {
-            std::hint::cold_path();
-            // The claim may be undone, or a new value may follow, so this is not yet a miss.
-            let _settled = self.state.lock();
-            self.table.pin_key(hash, key, mark_hit).expect("nothing is claimed outside the lock")
-        });
-        Some(Handle::new(self, pin?))
+        // A handle, in case `Eq` panics.
+        let block = Handle::new(self, self.table.try_pin(id, hash, reader)?);
+        (Handle::key(&block).borrow() == key).then(|| Handle::into_pin(block))
     }
 
-    /// Tells the evictor of a thread's hits, unless that would mean waiting.
     #[cold]
-    fn offer_hits(&self, log: &HitLog) {
-        if let Some(mut state) = self.state.try_lock() {
+    fn search<Q>(&self, hash: KeyHash, key: &Q, reader: Option<Row>) -> Option<Pin<K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        self.table.search(hash, |id| self.try_pin(id, hash, key, reader)).unwrap_or_else(|InFlux| {
+            // A claim may be undone, or a new value may follow, so this is not yet a miss.
+            let state = self.state.lock();
+            let id = self.table.find(&state.ids, hash, key)?;
+            Some(self.table.try_pin(id, hash, reader).expect("nothing is claimed outside the lock"))
+        })
+    }
+
+    #[cold]
+    fn first_log(&self) -> &CachePadded<HitLog> {
+        self.logs.get_or(|| HitLog::new(self.table.seats.admit()).into())
+    }
+
+    /// Shares a sample of the blocks that are hit, and tells the evictor of a thread's hits unless
+    /// that would mean waiting.
+    #[cold]
+    fn end_batch(&self, log: &HitLog, batch: u64, last: BlockId) {
+        if self.table.seats.is_worth_sharing(batch) {
+            self.table.header(last).share();
+        }
+        if !self.defers_hits
+            && let Some(mut state) = self.state.try_lock()
+        {
             self.report(&mut state, log);
         }
     }

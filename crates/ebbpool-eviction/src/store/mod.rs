@@ -4,6 +4,7 @@
 //! bookkeeping only: whatever leaves the cache is carried out of the lock before its listener,
 //! codec and destructor run, and its bytes are released after that.
 
+mod backoff;
 mod evict;
 mod insert;
 mod lookup;
@@ -81,7 +82,6 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         evictor: Box<dyn Evictor>,
         hooks: Hooks<K, V>,
     ) -> Arc<Self> {
-        let defers_hits = evictor.defers_hits();
         let state = State {
             ids: Ids::default(),
             order: Order::new(evictor),
@@ -92,6 +92,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             closed: false,
             keep_alive: None,
         };
+        let defers_hits = state.order.defers_hits;
         let store = Arc::new_cyclic(|this: &Weak<Self>| Self {
             table: Table::new(),
             state: Mutex::new(state).into(),
@@ -132,6 +133,7 @@ impl<K, V> Store<K, V> {
 
     /// Looks `key` up everywhere. This is the last time that a change runs the key's `Eq`, so a
     /// panic there leaves nothing half done.
+    #[inline]
     pub(crate) fn trace<Q>(&self, state: &mut State<K, V>, hash: KeyHash, key: &Q) -> Traces<K, V>
     where
         K: Borrow<Q>,
@@ -139,8 +141,8 @@ impl<K, V> Store<K, V> {
     {
         Traces {
             block: self.table.find(&state.ids, hash, key),
-            copy: state.shelf.find(hash.tag, key),
-            flight: state.flights.find(hash.tag, key).map(|flight| flight.ticket),
+            copy: state.shelf.find(hash, key),
+            flight: state.flights.find(hash, key).map(|flight| flight.ticket),
         }
     }
 

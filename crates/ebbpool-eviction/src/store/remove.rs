@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{State, Store, Traces};
 use crate::contain::contain;
 use crate::flight::Flight;
-use crate::table::{Pin, Retired, Unpinned};
+use crate::table::{Claim, Pin, Retired, Unpinned};
 use crate::tier::DiskCopy;
 use crate::{BlockId, Departure};
 
@@ -26,6 +26,7 @@ pub enum Removal {
 /// A block that is still in the index, and nowhere else. It goes to [`Store::unlink`].
 #[must_use]
 pub(super) struct Leaving<K, V> {
+    id: BlockId,
     block: Retired<K, V>,
     weight: u64,
     why: Departure,
@@ -64,9 +65,7 @@ impl<K, V> Store<K, V> {
         let outcome = if traces.is_stored() { Removal::Removed } else { Removal::Absent };
         let retired = match traces.block {
             Some(block) if !even_if_pinned => match self.table.claim(&state.ids, block, false) {
-                Ok(claim) => {
-                    Some(self.withdraw(&mut state, Retired::Claimed(claim), Departure::Removed))
-                }
+                Ok(claim) => Some(self.withdraw(&mut state, claim, Departure::Removed)),
                 Err(_) => return Removal::Pinned,
             },
             block => block.map(|block| self.retire(&mut state, block, Departure::Removed)),
@@ -120,31 +119,44 @@ impl<K, V> Store<K, V> {
         why: Departure,
     ) -> Leaving<K, V> {
         let retired = self.table.retire(&state.ids, block);
-        self.withdraw(state, retired, why)
+        self.leaving(state, block, retired, why)
     }
 
-    /// [`retire`](Self::retire), for a block that the table has retired or claimed already.
+    /// [`retire`](Self::retire), for a block that has been claimed.
+    #[inline]
     pub(super) fn withdraw(
         &self,
         state: &mut State<K, V>,
+        claim: Claim,
+        why: Departure,
+    ) -> Leaving<K, V> {
+        self.leaving(state, claim.id(), Retired::Claimed(claim), why)
+    }
+
+    #[inline]
+    fn leaving(
+        &self,
+        state: &mut State<K, V>,
+        id: BlockId,
         block: Retired<K, V>,
         why: Departure,
     ) -> Leaving<K, V> {
-        let weight = self.table.header(block.id()).weight();
-        state.order.remove(block.id(), weight, why);
+        let weight = self.table.header(id).weight();
+        state.order.remove(id, weight, why);
         if why == Departure::Evicted {
             state.evictions += 1;
             state.evicted_bytes = state.evicted_bytes.saturating_add(weight);
         }
-        Leaving { block, weight, why }
+        Leaving { id, block, weight, why }
     }
 
     /// The second step: the block leaves the index.
+    #[inline]
     pub(super) fn unlink(&self, state: &mut State<K, V>, leaving: Leaving<K, V>) -> Departed<K, V> {
         let content = match leaving.block {
             Retired::Claimed(claim) => Content::Owned(self.table.take(&mut state.ids, claim)),
             Retired::Orphaned(pin) => {
-                self.table.unlink(&mut state.ids, pin.id());
+                self.table.unlink(&mut state.ids, leaving.id);
                 Content::Pinned(pin)
             }
         };
@@ -176,6 +188,7 @@ impl<K, V> Store<K, V> {
     /// The last step, outside the lock: tells the listener, and drops the value unless it has
     /// handles. Returns the bytes that were freed, which are still charged.
     #[must_use]
+    #[inline]
     pub(super) fn dispose(&self, block: Departed<K, V>) -> u64 {
         if let Some(listener) = &self.hooks.listener {
             let (key, value) = match &block.content {

@@ -3,19 +3,24 @@
 use std::sync::atomic::AtomicU64 as PlainU64;
 
 use ebbpool_sync::atomic::AtomicU64;
-use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
-/// Bits 0..29: the handles that pin the block. They are also its reference count.
-const PINS: u64 = (1 << 29) - 1;
+use super::KeyHash;
+
+/// Bits 0..28: the counted pins. They are also the block's reference count.
+const PINS: u64 = (1 << 28) - 1;
+/// The block may also be pinned from [seats](super::seats). Set by a reader, unless the block
+/// is watched. Cleared under the cache's lock, whose holder goes on to count those pins.
+const SHARED: u64 = 1 << 28;
 /// The block is its key's current value and may be pinned. Changed only under the cache's lock.
 const LIVE: u64 = 1 << 29;
 /// The last unpin must take the cache's lock, because an eviction wanted the block or because it
 /// has left the cache. Changed only under that lock, and never set without a pin.
 const WATCHED: u64 = 1 << 30;
-/// The block was hit since an eviction last looked. Set by pins, cleared by evictions.
+/// The block was hit since an eviction last looked. Set by hits, cleared by evictions.
 const HIT: u64 = 1 << 31;
-/// Bits 32..64 hold the tag: 32 bits of the key's hash.
-const TAG_SHIFT: u32 = 32;
+/// Bits 32..64 hold the key's hash.
+const HASH_SHIFT: u32 = 32;
 
 /// The part of a slot that any thread may read at any time.
 ///
@@ -29,6 +34,18 @@ pub(crate) struct Header {
     word: AtomicU64,
     /// Written before the word publishes the block, so it needs no ordering of its own.
     weight: PlainU64,
+}
+
+/// A header's word at one moment.
+#[derive(Clone, Copy)]
+pub(super) struct Word(u64);
+
+impl Word {
+    /// Whether it is a shared block with this hash, which another hit would not change.
+    #[inline]
+    pub(super) fn is_shared(self, hash: KeyHash) -> bool {
+        self.0 & !PINS == cached(hash) | SHARED | HIT
+    }
 }
 
 /// Why a block could not be claimed.
@@ -53,33 +70,41 @@ fn with_one_more_pin(word: u64) -> u64 {
     word + 1
 }
 
+#[inline]
+fn cached(hash: KeyHash) -> u64 {
+    u64::from(hash.0) << HASH_SHIFT | LIVE
+}
+
 impl Header {
     #[inline]
     pub(crate) fn weight(&self) -> u64 {
         self.weight.load(Relaxed)
     }
 
-    /// Relaxed: the tag of an indexed or pinned block does not change.
+    /// Relaxed: the hash of an indexed or pinned block does not change.
     #[inline]
-    pub(crate) fn tag(&self) -> u32 {
-        (self.word.load(Relaxed) >> TAG_SHIFT) as u32
+    pub(crate) fn hash(&self) -> KeyHash {
+        KeyHash((self.word.load(Relaxed) >> HASH_SHIFT) as u32)
     }
 
     /// Exact under the cache's lock.
+    #[inline]
     pub(crate) fn is_live(&self) -> bool {
         self.word.load(Relaxed) & LIVE != 0
     }
 
-    /// May be out of date as soon as it returns.
+    /// A hint: it overlooks seats, and may be out of date as soon as it returns.
+    #[inline]
     pub(crate) fn is_pinned(&self) -> bool {
         self.word.load(Relaxed) & PINS != 0
     }
 
     /// Turns a vacant slot into a cached block.
-    pub(super) fn publish(&self, tag: u32, weight: u64) {
+    #[inline]
+    pub(super) fn publish(&self, hash: KeyHash, weight: u64) {
         self.weight.store(weight, Relaxed);
         // Release: pairs with the Acquire in `pin`, and publishes the key and the value.
-        self.word.store(u64::from(tag) << TAG_SHIFT | LIVE, Release);
+        self.word.store(cached(hash), Release);
     }
 
     /// Turns a vacant slot into an orphan with one pin.
@@ -88,15 +113,30 @@ impl Header {
         self.word.store(WATCHED | 1, Relaxed);
     }
 
-    /// Pins the slot if it is a cached block with this tag. Lock-free.
+    /// SeqCst: see [`seats`](super::seats). It also acquires the key and the value.
     #[inline]
-    pub(super) fn pin(&self, tag: u32, mark_hit: bool) -> bool {
-        let wanted = u64::from(tag) << TAG_SHIFT | LIVE;
-        let mark = if mark_hit { HIT } else { 0 };
-        let pinned = |word: u64| {
-            (word & !(PINS | WATCHED | HIT) == wanted).then(|| with_one_more_pin(word) | mark)
-        };
-        self.word.fetch_update(Acquire, Relaxed, pinned).is_ok()
+    pub(super) fn load(&self) -> Word {
+        Word(self.word.load(SeqCst))
+    }
+
+    /// Pins the slot if it is a cached block with this hash. Lock-free.
+    #[inline]
+    pub(super) fn pin(&self, Word(mut word): Word, hash: KeyHash, is_hit: bool) -> bool {
+        while word & !(PINS | SHARED | WATCHED | HIT) == cached(hash) {
+            let pinned = with_one_more_pin(word) | if is_hit { HIT } else { 0 };
+            match self.word.compare_exchange_weak(word, pinned, Acquire, Relaxed) {
+                Ok(_) => return true,
+                Err(now) => word = now,
+            }
+        }
+        false
+    }
+
+    /// Lets later hits take seats. The caller has a pin.
+    pub(crate) fn share(&self) {
+        let shared = |word| (word & (LIVE | SHARED | WATCHED) == LIVE).then_some(word | SHARED);
+        // Relaxed: this continues the release sequence of `publish`.
+        _ = self.word.fetch_update(Relaxed, Relaxed, shared);
     }
 
     /// Adds a pin for someone who has one. Relaxed, as in `Arc::clone`.
@@ -126,15 +166,22 @@ impl Header {
     }
 
     /// Makes an unpinned block ours alone. The caller holds the cache's lock.
-    pub(super) fn claim(&self, heed_hit: bool) -> Result<(), Kept> {
+    #[inline]
+    pub(super) fn claim(&self, heed_hit: bool, count_seated: impl Fn()) -> Result<(), Kept> {
         let verdict = |word: u64| match word {
-            _ if heed_hit && word & HIT != 0 => (word & !HIT, Err(Kept::Hit)),
-            _ if word & PINS != 0 => (word | WATCHED, Err(Kept::Pinned)),
-            _ => (word & !LIVE, Ok(())),
+            _ if heed_hit && word & HIT != 0 => (word & !HIT, Some(Err(Kept::Hit))),
+            _ if word & SHARED != 0 => (word & !SHARED, None),
+            _ if word & PINS != 0 => (word | WATCHED, Some(Err(Kept::Pinned))),
+            _ => (word & !LIVE, Some(Ok(()))),
         };
-        let before = self.update(|word| verdict(word).0);
-        assert!(before & LIVE != 0, "claimed a block that is not cached");
-        verdict(before).1
+        loop {
+            let before = self.update(|word| verdict(word).0);
+            assert!(before & LIVE != 0, "claimed a block that is not cached");
+            match verdict(before).1 {
+                Some(outcome) => return outcome,
+                None => count_seated(),
+            }
+        }
     }
 
     /// Undoes a claim. Nobody else writes to a claimed word.
@@ -142,18 +189,22 @@ impl Header {
         self.word.store(self.word.load(Relaxed) | LIVE, Release);
     }
 
-    /// Claims the block if it is unpinned and returns true. Otherwise makes it an orphan, with one
-    /// more pin for the caller, who holds the cache's lock.
-    pub(super) fn retire(&self) -> bool {
-        let before = self.update(|word| match word & PINS {
+    /// Claims the block if it is certainly unpinned and returns true. Otherwise makes it an orphan,
+    /// with one more pin for the caller, who holds the cache's lock.
+    pub(super) fn retire(&self, count_seated: impl Fn()) -> bool {
+        let before = self.update(|word| match word & (PINS | SHARED) {
             0 => word & !LIVE,
-            _ => with_one_more_pin(word) & !LIVE | WATCHED,
+            _ => with_one_more_pin(word) & !(LIVE | SHARED) | WATCHED,
         });
         assert!(before & LIVE != 0, "retired a block that is not cached");
-        before & PINS == 0
+        if before & SHARED != 0 {
+            count_seated();
+        }
+        before & (PINS | SHARED) == 0
     }
 
     /// Applies `change` atomically and returns the word before. Acquires every earlier unpin.
+    #[inline]
     fn update(&self, change: impl Fn(u64) -> u64) -> u64 {
         let (Ok(before) | Err(before)) =
             self.word.fetch_update(AcqRel, Relaxed, |word| Some(change(word)));

@@ -1,46 +1,48 @@
 //! Where blocks live, and how keys find them.
 //!
 //! A block's key and value sit in a slot. Slots are reused but never freed, so a hit can pin one on
-//! a mere guess and check the key afterwards: two atomic writes to the block's own word, and no
-//! lock. That is what the `unsafe` here buys; `benches/benches/cache.rs` measures it.
+//! a mere guess and check the key afterwards, with no lock. That is what the `unsafe` here buys;
+//! the `cache` benchmark measures it.
 //!
-//! A slot's content may be read by whoever has a [`Pin`] on it, or finds its id in the index and
-//! still holds the shard's lock or the cache's. It is emptied only through a [`Claim`], which
-//! proves that there are no pins, and only after its id has left the index. Methods that take
-//! [`Ids`] run under the cache's lock, which is where the one `Ids` of a table is kept.
+//! A slot's content may be read by whoever has a [`Pin`] on it, or holds the cache's lock and finds
+//! it live. It is emptied only through a [`Claim`] or by its last pin. Methods that take [`Ids`]
+//! run under the cache's lock, which is where the one `Ids` of a table is kept.
 
 #![expect(unsafe_code, reason = "a block's pin count is also its reference count")]
 
+mod chunks;
 mod header;
-mod hints;
+mod index;
+mod pin;
+mod seats;
 mod slots;
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
-use std::ptr::NonNull;
 
-use dashmap::{DashMap, SharedValue};
-use ebbpool_sync::{ForeignLock, HashState};
+use ebbpool_sync::HashState;
 
 use self::header::Left;
 pub(crate) use self::header::{Header, Kept};
-use self::hints::Hints;
-use self::slots::Slots;
+pub(crate) use self::index::Glance;
+use self::index::Index;
+pub(crate) use self::pin::Pin;
+pub(crate) use self::seats::Row;
+use self::seats::Seats;
+use self::slots::{SlotRef, Slots};
 use crate::BlockId;
 
-/// A key's hash, in two halves.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct KeyHash {
-    /// Stored with the block, so that it can be found again without running the key's code.
-    pub(crate) tag: u32,
-    rest: u32,
-}
+/// A key's hash. It is stored with the block, which can then be found without the key's code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct KeyHash(u32);
 
-/// Spreads a tag over the 64 bits that hash tables and evictors expect.
-#[inline]
-pub(crate) fn spread(tag: u32) -> u64 {
-    let product = u64::from(tag).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    product ^ (product >> 32)
+impl KeyHash {
+    /// The 64 bits that hash tables and evictors expect.
+    #[inline]
+    pub(crate) fn spread(self) -> u64 {
+        let product = u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        product ^ (product >> 32)
+    }
 }
 
 /// Which slots are vacant.
@@ -67,63 +69,10 @@ impl Claim {
     }
 }
 
-/// One count in a block's word. The table must not be dropped while it has a filled slot.
-#[must_use = "a pin has to be handed back to the table"]
-pub(crate) struct Pin<K, V> {
-    header: NonNull<Header>,
-    content: NonNull<(K, V)>,
-    id: BlockId,
-}
-
-// SAFETY: a pin shares the key and the value, and the last one takes them, as an `Arc` would.
-unsafe impl<K: Send + Sync, V: Send + Sync> Send for Pin<K, V> {}
-// SAFETY: as above.
-unsafe impl<K: Send + Sync, V: Send + Sync> Sync for Pin<K, V> {}
-
-impl<K, V> Pin<K, V> {
-    #[inline]
-    pub(crate) fn id(&self) -> BlockId {
-        self.id
-    }
-
-    #[inline]
-    pub(crate) fn header(&self) -> &Header {
-        // SAFETY: a pinned slot is filled, so its table is alive.
-        unsafe { self.header.as_ref() }
-    }
-
-    #[inline]
-    pub(crate) fn content(&self) -> &(K, V) {
-        // SAFETY: a pinned slot cannot be claimed, and so is not emptied.
-        unsafe { self.content.as_ref() }
-    }
-
-    #[inline]
-    pub(crate) fn again(&self) -> Self {
-        self.header().pin_again();
-        Self { ..*self }
-    }
-
-    /// Unpins without a lock, or hands the pin back for [`Table::unpin`].
-    #[inline]
-    pub(crate) fn release(self) -> Result<(), Self> {
-        if self.header().unpin_unwatched() { Ok(()) } else { Err(self) }
-    }
-}
-
 /// A block that can no longer be pinned by its key, but is still in the index.
 pub(crate) enum Retired<K, V> {
     Claimed(Claim),
     Orphaned(Pin<K, V>),
-}
-
-impl<K, V> Retired<K, V> {
-    pub(crate) fn id(&self) -> BlockId {
-        match self {
-            Self::Claimed(claim) => claim.id(),
-            Self::Orphaned(pin) => pin.id(),
-        }
-    }
 }
 
 /// The outcome of [`Table::unpin`].
@@ -133,125 +82,135 @@ pub(crate) enum Unpinned<K, V> {
     Freed((K, V)),
 }
 
-/// The key's block is claimed or being replaced. Ask again under the cache's lock.
+/// The key may have a block that is claimed, or being replaced or moved. Ask again under the
+/// cache's lock.
 #[derive(Debug)]
 pub(crate) struct InFlux;
 
 pub(crate) struct Table<K, V> {
-    /// Ids, hashed by their blocks' tags through dashmap's raw interface: a key is stored once.
-    index: DashMap<BlockId, (), HashState>,
-    index_lock: ForeignLock,
-    hints: Hints,
+    hasher: HashState,
+    index: Index,
     slots: Slots<(K, V)>,
+    pub(crate) seats: Seats,
 }
 
 impl<K, V> Table<K, V> {
     pub(crate) fn new() -> Self {
         Self {
-            index: DashMap::default(),
-            index_lock: ForeignLock::default(),
-            hints: Hints::new(),
+            hasher: HashState::default(),
+            index: Index::new(),
             slots: Slots::new(),
+            seats: Seats::new(),
         }
     }
 
     #[inline]
     pub(crate) fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> KeyHash {
-        let hash = self.index.hasher().hash_one(key);
-        KeyHash { tag: (hash >> 32) as u32, rest: hash as u32 }
+        KeyHash(self.hasher.hash_one(key) as u32)
     }
 
     #[inline]
     pub(crate) fn header(&self, id: BlockId) -> &Header {
-        self.slots.header(id).expect("the id was issued")
+        self.slot(id).0
     }
 
-    /// Pins a block whose key probably has this hash. Lock-free.
     #[inline]
-    pub(crate) fn pin_guess(&self, hash: KeyHash, mark_hit: bool) -> Option<Pin<K, V>> {
-        self.pin_tagged(self.hints.guess(hash)?, hash.tag, mark_hit)
+    pub(crate) fn glance(&self, hash: KeyHash) -> Glance {
+        self.index.glance(hash)
     }
 
-    /// Pins the block of `key`, under its shard's read lock.
-    #[inline]
-    pub(crate) fn pin_key<Q>(
+    /// See [`Index::search`].
+    pub(crate) fn search<R>(
         &self,
         hash: KeyHash,
-        key: &Q,
-        mark_hit: bool,
-    ) -> Result<Option<Pin<K, V>>, InFlux>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        let pin = |id| {
-            self.hints.note(hash, id);
-            self.pin_tagged(id, hash.tag, mark_hit).ok_or(InFlux)
+        test: impl FnMut(BlockId) -> Option<R>,
+    ) -> Result<Option<R>, InFlux> {
+        self.index.search(hash, test)
+    }
+
+    /// Pins the slot if it has a cached block with this hash. Lock-free.
+    ///
+    /// With the `reader`'s row this is a hit, which marks the block or else takes a seat.
+    #[inline(always)]
+    pub(crate) fn try_pin(
+        &self,
+        id: BlockId,
+        hash: KeyHash,
+        reader: Option<Row>,
+    ) -> Option<Pin<K, V>> {
+        let (header, slot) = self.slots.get(id)?;
+        let word = header.load();
+        let pinned = if word.is_shared(hash)
+            && let Some(seat) = reader.and_then(|row| self.seats.take(row, id))
+        {
+            if header.load().is_shared(hash) {
+                // SAFETY: those are the two steps.
+                return Some(unsafe { Pin::seated(id, slot, seat) });
+            }
+            seat.leave()
+        } else {
+            header.pin(word, hash, reader.is_some())
         };
-        self.inspect(hash, key, pin).transpose()
+        // SAFETY: we have added a pin, or have been given one while we were seated.
+        pinned.then(|| unsafe { Pin::counted(id, slot) })
     }
 
     /// Pins a cached block.
-    pub(crate) fn pin_id(&self, _: &Ids, id: BlockId) -> Pin<K, V> {
-        self.pin_tagged(id, self.header(id).tag(), false).expect("the block is cached")
-    }
-
-    /// Calls `look` with the id of `key`'s block, under its shard's read lock.
-    #[inline]
-    pub(crate) fn inspect<Q, R>(
-        &self,
-        hash: KeyHash,
-        key: &Q,
-        look: impl FnOnce(BlockId) -> R,
-    ) -> Option<R>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        let _visible = self.index_lock.enter();
-        let shard = self.index.shards()[self.shard_of(hash.tag)].read();
-        // SAFETY: the id is in the index, and we hold its shard's lock.
-        let found = shard.get(spread(hash.tag), |&(id, _)| unsafe { self.holds(id, hash, key) });
-        found.map(|&(id, _)| look(id))
+    pub(crate) fn pin(&self, _: &Ids, id: BlockId) -> Pin<K, V> {
+        self.try_pin(id, self.header(id).hash(), None).expect("the block is cached")
     }
 
     /// The id of `key`'s block.
+    #[inline]
     pub(crate) fn find<Q>(&self, _: &Ids, hash: KeyHash, key: &Q) -> Option<BlockId>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        // SAFETY: whoever writes to a shard has `&mut Ids`, so nobody does now.
-        let shard = unsafe { &*self.index.shards()[self.shard_of(hash.tag)].data_ptr() };
-        // SAFETY: the id is in the index, and we hold the cache's lock.
-        let found = shard.get(spread(hash.tag), |&(id, _)| unsafe { self.holds(id, hash, key) });
-        found.map(|&(id, _)| id)
+        let holds_key = |id| {
+            let (_, slot) = self.slots.get(id).filter(|(header, _)| header.is_live())?;
+            // SAFETY: a live slot is filled, and we hold the cache's lock.
+            (unsafe { slot.content() }.0.borrow() == key).then_some(id)
+        };
+        match self.glance(hash) {
+            Glance::Absent => None,
+            Glance::Likely(id) if holds_key(id).is_some() => Some(id),
+            _ => self.search(hash, holds_key).unwrap_or(None),
+        }
     }
 
-    /// Adds a block. Any earlier block of its key has been retired or claimed.
-    pub(crate) fn link(&self, ids: &mut Ids, hash: KeyHash, block: (K, V), weight: u64) -> BlockId {
-        let (id, header) = self.fill(ids, block);
-        let _visible = self.index_lock.enter();
-        let mut shard = self.index.shards()[self.shard_of(hash.tag)].write();
-        // Under the shard's lock, so that whoever hits the block by a stale hint cannot go on to
-        // miss it in the index.
-        header.publish(hash.tag, weight);
-        let rehash = |&(id, _): &(BlockId, _)| spread(self.header(id).tag());
-        shard.insert(spread(hash.tag), (id, SharedValue::new(())), rehash);
-        id
+    /// Adds a block, in the place of the one that it `replaces`, which has been retired or claimed.
+    #[inline]
+    pub(crate) fn link(
+        &self,
+        ids: &mut Ids,
+        (hash, weight): (KeyHash, u64),
+        block: (K, V),
+        replaces: Option<BlockId>,
+    ) -> (BlockId, &Header) {
+        let (id, header, _) = self.fill(ids, block);
+        match replaces {
+            Some(old) => self.index.replace(hash, old, id),
+            None => self.index.insert(hash, id),
+        }
+        // Last, so that whoever hits the block by a stale id cannot go on to miss it in the index.
+        header.publish(hash, weight);
+        (id, header)
     }
 
     /// Gives a slot to a block that no key leads to.
     pub(crate) fn adopt(&self, ids: &mut Ids, block: (K, V), weight: u64) -> Pin<K, V> {
-        let (id, header) = self.fill(ids, block);
+        let (id, header, slot) = self.fill(ids, block);
         header.publish_orphan(weight);
         // SAFETY: an orphan starts with one pin.
-        unsafe { self.counted_pin(id, header) }
+        unsafe { Pin::counted(id, slot) }
     }
 
     /// Claims a cached block, unless it is pinned or, with `heed_hit`, has been hit.
+    #[inline]
     pub(crate) fn claim(&self, _: &Ids, id: BlockId, heed_hit: bool) -> Result<Claim, Kept> {
-        self.header(id).claim(heed_hit).map(|()| Claim(id))
+        let header = self.header(id);
+        header.claim(heed_hit, || self.seats.count_pins(id, header)).map(|()| Claim(id))
     }
 
     pub(crate) fn unclaim(&self, claim: Claim) {
@@ -260,90 +219,58 @@ impl<K, V> Table<K, V> {
 
     /// Stops a cached block from being pinned by its key, whether or not it is pinned now.
     pub(crate) fn retire(&self, _: &Ids, id: BlockId) -> Retired<K, V> {
-        let header = self.header(id);
-        if header.retire() {
+        let (header, slot) = self.slot(id);
+        if header.retire(|| self.seats.count_pins(id, header)) {
             Retired::Claimed(Claim(id))
         } else {
             // SAFETY: `retire` has added a pin for us.
-            Retired::Orphaned(unsafe { self.counted_pin(id, header) })
+            Retired::Orphaned(unsafe { Pin::counted(id, slot) })
         }
     }
 
     /// Takes a claimed block out of the index and out of its slot.
+    #[inline]
     pub(crate) fn take(&self, ids: &mut Ids, Claim(id): Claim) -> (K, V) {
-        self.unlink(ids, id);
-        // SAFETY: the block has no pins and has left the index.
-        unsafe { self.vacate(ids, id) }
+        let (header, slot) = self.slot(id);
+        self.index.remove(header.hash(), id);
+        ids.vacant.push(id);
+        // SAFETY: a claimed slot is filled, is not live and has no pins.
+        unsafe { slot.empty() }
     }
 
-    /// Takes a retired block out of the index. An orphan must leave it before its pin is dropped.
-    pub(crate) fn unlink(&self, _: &mut Ids, id: BlockId) {
-        let tag = self.header(id).tag();
-        let _visible = self.index_lock.enter();
-        let mut shard = self.index.shards()[self.shard_of(tag)].write();
-        shard.remove_entry(spread(tag), |&(other, _)| other == id).expect("the block is indexed");
+    /// Takes an orphan out of the index.
+    pub(crate) fn unlink(&self, _: &mut Ids, orphan: BlockId) {
+        self.index.remove(self.header(orphan).hash(), orphan);
     }
 
-    /// Drops any pin.
+    /// Drops a counted pin.
     pub(crate) fn unpin(&self, ids: &mut Ids, pin: Pin<K, V>) -> Unpinned<K, V> {
         match pin.header().unpin() {
             Left::Pinned => Unpinned::StillPinned,
             Left::Evictable => Unpinned::Evictable,
-            // SAFETY: that was the last pin of an orphan, and orphans are not in the index.
-            Left::Claimed => Unpinned::Freed(unsafe { self.vacate(ids, pin.id) }),
+            Left::Claimed => Unpinned::Freed(self.take(ids, Claim(pin.id()))),
         }
     }
 
     #[inline]
-    fn shard_of(&self, tag: u32) -> usize {
-        self.index.determine_shard(spread(tag) as usize)
+    fn slot(&self, id: BlockId) -> (&Header, SlotRef<(K, V)>) {
+        self.slots.get(id).expect("the id was issued")
     }
 
     #[inline]
-    fn pin_tagged(&self, id: BlockId, tag: u32, mark_hit: bool) -> Option<Pin<K, V>> {
-        let header = self.slots.header(id)?;
-        // SAFETY: `pin` has added a pin for us.
-        header.pin(tag, mark_hit).then(|| unsafe { self.counted_pin(id, header) })
+    fn fill(&self, ids: &mut Ids, block: (K, V)) -> (BlockId, &Header, SlotRef<(K, V)>) {
+        let id = ids.vacant.pop().unwrap_or_else(|| self.issue(ids));
+        let (header, slot) = self.slot(id);
+        // SAFETY: a vacant slot is empty, is not live and has no pins.
+        unsafe { slot.fill(block) };
+        (id, header, slot)
     }
 
-    fn fill(&self, ids: &mut Ids, block: (K, V)) -> (BlockId, &Header) {
-        let id = ids.vacant.pop().unwrap_or_else(|| {
-            ids.issued = ids.issued.checked_add(1).expect("a cache holds under 2^32 blocks");
-            self.hints.grow_for(ids.issued as usize);
-            BlockId::new(ids.issued - 1)
-        });
-        // SAFETY: a vacant slot is empty, cannot be pinned and is not in the index.
-        (id, unsafe { self.slots.fill(id, block) })
-    }
-
-    /// # Safety
-    ///
-    /// The slot is filled, has no pins, cannot be pinned and is not in the index.
-    unsafe fn vacate(&self, ids: &mut Ids, id: BlockId) -> (K, V) {
-        ids.vacant.push(id);
-        // SAFETY: the caller's duty leaves nobody who may read the content.
-        unsafe { self.slots.empty(id) }
-    }
-
-    /// # Safety
-    ///
-    /// `header` is that of `id`, and its word counts a pin that no other `Pin` stands for.
-    #[inline]
-    unsafe fn counted_pin(&self, id: BlockId, header: &Header) -> Pin<K, V> {
-        // SAFETY: a pinned slot is filled.
-        Pin { header: header.into(), content: unsafe { self.slots.content(id) }.into(), id }
-    }
-
-    /// # Safety
-    ///
-    /// `id` is in the index, and the caller holds a lock that keeps it there.
-    #[inline]
-    unsafe fn holds<Q>(&self, id: BlockId, hash: KeyHash, key: &Q) -> bool
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        // SAFETY: an indexed slot is filled.
-        self.header(id).tag() == hash.tag && unsafe { self.slots.content(id) }.0.borrow() == key
+    fn issue(&self, ids: &mut Ids) -> BlockId {
+        let id = BlockId::new(ids.issued);
+        self.index.grow_for(id);
+        self.slots.grow_for(id);
+        ids.issued += 1;
+        id
     }
 }

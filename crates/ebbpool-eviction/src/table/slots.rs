@@ -2,47 +2,103 @@
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
-use std::sync::OnceLock;
+use std::ptr::NonNull;
 
 use super::Header;
+use super::chunks::Chunks;
 use crate::BlockId;
 
 /// Slots outlive their blocks, so anything larger than this gets an allocation of its own.
 const LARGEST_INLINE_BYTES: usize = 96;
 
 /// A [`Header`] and room for a `T` for each id. It never drops a `T`.
-pub(super) struct Slots<T> {
-    inline: Segments<T>,
-    boxed: Segments<Box<T>>,
+pub(super) enum Slots<T> {
+    Inline(Chunks<Slot<T>>),
+    Boxed(Chunks<Slot<Box<T>>>),
 }
+
+/// `repr(C)`, so that a pointer to a slot is one to its header.
+#[repr(C)]
+pub(super) struct Slot<T> {
+    header: Header,
+    content: UnsafeCell<MaybeUninit<T>>,
+}
+
+// SAFETY: threads share `&T` and move `T` in and out; `Slots` leaves exclusion to its callers.
+unsafe impl<T: Send + Sync> Sync for Slot<T> {}
+
+impl<T> Default for Slot<T> {
+    fn default() -> Self {
+        Self { header: Header::default(), content: UnsafeCell::new(MaybeUninit::uninit()) }
+    }
+}
+
+/// Points to a `Slot<T>`, or to a `Slot<Box<T>>` if [`Slots::BOXED`]. The [`Slots`] must be alive
+/// whenever it, or anything that it has returned, is used.
+pub(super) struct SlotRef<T>(NonNull<Slot<T>>);
+
+impl<T> Clone for SlotRef<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for SlotRef<T> {}
 
 impl<T> Slots<T> {
     const BOXED: bool = size_of::<T>() > LARGEST_INLINE_BYTES;
 
     pub(super) fn new() -> Self {
-        Self { inline: Segments::new(), boxed: Segments::new() }
+        if Self::BOXED { Self::Boxed(Chunks::new()) } else { Self::Inline(Chunks::new()) }
     }
 
-    /// `None` if no id this high has been filled.
+    /// `None` for an id far above those that have been issued.
     #[inline]
-    pub(super) fn header(&self, id: BlockId) -> Option<&Header> {
-        if Self::BOXED {
-            self.boxed.get(id).map(|slot| &slot.header)
-        } else {
-            self.inline.get(id).map(|slot| &slot.header)
+    pub(super) fn get(&self, id: BlockId) -> Option<(&Header, SlotRef<T>)> {
+        // The guards leave one arm in the code for each `T`.
+        match self {
+            Self::Inline(slots) if !Self::BOXED => slots.get(id.into()).map(Slot::parts),
+            Self::Boxed(slots) if Self::BOXED => slots.get(id.into()).map(Slot::parts),
+            _ => None,
         }
+    }
+
+    pub(super) fn grow_for(&self, id: BlockId) {
+        match self {
+            Self::Inline(slots) => slots.grow_for(id.into()),
+            Self::Boxed(slots) => slots.grow_for(id.into()),
+        }
+    }
+}
+
+impl<U> Slot<U> {
+    #[inline]
+    fn parts<T>(&self) -> (&Header, SlotRef<T>) {
+        (&self.header, SlotRef(NonNull::from(self).cast()))
+    }
+}
+
+impl<T> SlotRef<T> {
+    /// # Safety
+    ///
+    /// The slots are alive.
+    #[inline]
+    pub(super) unsafe fn header<'a>(self) -> &'a Header {
+        // SAFETY: both kinds of slot start with a header.
+        unsafe { self.0.cast().as_ref() }
     }
 
     /// # Safety
     ///
     /// The slot is empty, and nobody else reads or writes its content during the call.
-    pub(super) unsafe fn fill(&self, id: BlockId, content: T) -> &Header {
+    #[inline]
+    pub(super) unsafe fn fill(self, content: T) {
         // SAFETY: the caller's duty.
         unsafe {
-            if Self::BOXED {
-                self.boxed.fill(id, Box::new(content))
+            if Slots::<T>::BOXED {
+                self.place::<Box<T>>().write(Box::new(content));
             } else {
-                self.inline.fill(id, content)
+                self.place::<T>().write(content);
             }
         }
     }
@@ -51,80 +107,32 @@ impl<T> Slots<T> {
     ///
     /// The slot is filled, and is not emptied while the reference is in use.
     #[inline]
-    pub(super) unsafe fn content(&self, id: BlockId) -> &T {
+    pub(super) unsafe fn content<'a>(self) -> &'a T {
         // SAFETY: the caller's duty.
-        unsafe { if Self::BOXED { &*self.boxed.content(id) } else { &*self.inline.content(id) } }
+        unsafe { if Slots::<T>::BOXED { &*self.place::<Box<T>>() } else { &*self.place::<T>() } }
     }
 
     /// # Safety
     ///
     /// The slot is filled, and nobody else reads its content until it is filled again.
-    pub(super) unsafe fn empty(&self, id: BlockId) -> T {
+    #[inline]
+    pub(super) unsafe fn empty(self) -> T {
         // SAFETY: the caller's duty.
         unsafe {
-            if Self::BOXED {
-                *self.boxed.content(id).read()
+            if Slots::<T>::BOXED {
+                *self.place::<Box<T>>().read()
             } else {
-                self.inline.content(id).read()
+                self.place::<T>().read()
             }
         }
-    }
-}
-
-struct Slot<T> {
-    header: Header,
-    content: UnsafeCell<MaybeUninit<T>>,
-}
-
-// SAFETY: threads share `&T` and move `T` in and out; `Slots` leaves exclusion to its callers.
-unsafe impl<T: Send + Sync> Sync for Slot<T> {}
-
-/// Segments double in length after every four, so at most a fifth of the slots are spare.
-const PER_DOUBLING: usize = 4;
-const FIRST_LENGTH: usize = 8;
-/// Where id 0 would be if the series of lengths went on downwards.
-const OFFSET: u64 = (PER_DOUBLING * FIRST_LENGTH) as u64;
-const SEGMENTS: usize = PER_DOUBLING * (33 - OFFSET.ilog2() as usize);
-
-struct Segments<T>([OnceLock<Box<[Slot<T>]>>; SEGMENTS]);
-
-impl<T> Segments<T> {
-    fn new() -> Self {
-        Self([const { OnceLock::new() }; SEGMENTS])
-    }
-
-    /// The segment that holds `id`, and the position in it.
-    #[inline]
-    fn locate(id: BlockId) -> (usize, usize) {
-        let place = u64::from(u32::from(id)) + OFFSET;
-        let length_log2 = place.ilog2() - PER_DOUBLING.ilog2();
-        let doublings = (length_log2 - FIRST_LENGTH.ilog2()) as usize;
-        let segment = doublings * PER_DOUBLING + (place >> length_log2) as usize % PER_DOUBLING;
-        (segment, (place & ((1 << length_log2) - 1)) as usize)
-    }
-
-    #[inline]
-    fn get(&self, id: BlockId) -> Option<&Slot<T>> {
-        let (segment, position) = Self::locate(id);
-        self.0[segment].get()?.get(position)
-    }
-
-    #[inline]
-    fn content(&self, id: BlockId) -> *mut T {
-        self.get(id).expect("the slot has been filled").content.get().cast()
     }
 
     /// # Safety
     ///
-    /// As for [`Slots::fill`].
-    unsafe fn fill(&self, id: BlockId, content: T) -> &Header {
-        let (segment, position) = Self::locate(id);
-        let vacant =
-            |_| Slot { header: Header::default(), content: UnsafeCell::new(MaybeUninit::uninit()) };
-        let length = FIRST_LENGTH << (segment / PER_DOUBLING);
-        let slot = &self.0[segment].get_or_init(|| (0..length).map(vacant).collect())[position];
+    /// The slot is a `Slot<U>`.
+    #[inline]
+    unsafe fn place<U>(self) -> *mut U {
         // SAFETY: the caller's duty.
-        unsafe { slot.content.get().write(MaybeUninit::new(content)) };
-        &slot.header
+        unsafe { self.0.cast::<Slot<U>>().as_ref() }.content.get().cast()
     }
 }

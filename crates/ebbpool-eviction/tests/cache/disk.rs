@@ -140,15 +140,16 @@ fn a_slow_write_holds_up_nobody_and_stays_charged() {
 }
 
 #[test]
-fn a_victim_that_is_pinned_during_its_write_stays_charged_and_another_goes() {
+fn a_victim_that_is_pinned_during_its_write_stays_and_another_goes() {
     let (budget, disk) = (Budget::new(1000), disk());
     let (cache, gate) = gated(&budget, &disk);
     fill(&cache, [1, 2], 500);
     let mut reader = None;
     gate.hold(|| fill(&cache.with_level(MemoryOnly), [3], 500), || reader = cache.get(&1));
-    assert_eq!((resident(&cache, 1..4), budget.storage()), (vec![3], 1000));
+    assert_eq!((resident(&cache, 1..4), budget.storage()), (vec![1, 3], 1000));
     assert_eq!(*reader.take().unwrap(), [1; 500]);
-    assert_eq!(budget.storage(), 500);
+    budget.work().try_grow(1000).expect("it needs no second write");
+    assert_eq!((fetch(&cache, 1), cache.stats().disk_writes), (Some(vec![1; 500]), 2));
 }
 
 #[test]

@@ -92,6 +92,42 @@ fn the_cache_with_the_most_yields_first_and_an_eviction_spans_caches() {
 }
 
 #[test]
+fn pinned_bytes_do_not_count_towards_which_cache_yields() {
+    for (blocks, weight) in [(10, 1000), (1000, 10)] {
+        let budget = Budget::new(16_000);
+        let (pinned, idle): (Bytes, Bytes) = (budget.lru(), budget.lru());
+        fill(&pinned, 0..blocks, weight);
+        fill(&idle, 0..6, 1000);
+        let _pins: Vec<_> = (blocks / 5..blocks).map(|key| pinned.get(&key)).collect();
+        budget.work().try_grow(1000).unwrap();
+        assert_eq!((pinned.len(), idle.len()), (blocks as usize, 5));
+    }
+}
+
+#[test]
+fn a_block_that_several_threads_keep_hitting_is_pinned_like_any_other() {
+    for removed in [false, true] {
+        let budget = Budget::new(1000);
+        let cache: Bytes = Cache::new(&budget, Clock::default());
+        fill(&cache, [1], 600);
+        let hit_often = || (0..1000).map(|_| cache.get(&1).unwrap()).last().unwrap();
+        let mine = hit_often();
+        let theirs = std::thread::scope(|scope| scope.spawn(hit_often).join().unwrap());
+        drop(mine);
+        let handles = [theirs, hit_often(), cache.get(&1).unwrap().clone()];
+
+        assert!(!removed || cache.remove(&1));
+        let mut work = budget.work();
+        let mut grow = pin!(work.grow_async(500));
+        for handle in handles {
+            assert!(grow.as_mut().now_or_never().is_none());
+            assert_eq!((handle[0], budget.storage()), (1, 600));
+        }
+        futures::executor::block_on(grow).unwrap();
+    }
+}
+
+#[test]
 fn unpinning_a_block_serves_a_request_that_waits_for_it() {
     let budget = Budget::new(1000);
     let cache: Bytes = budget.lru();

@@ -1,4 +1,4 @@
-//! Real threads on the real index, which loom cannot look into.
+//! Real threads, at sizes and for lengths that loom cannot reach.
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -12,7 +12,7 @@ use crate::support::{Budget, disk};
 
 const THREADS: u64 = 4;
 const KEYS: usize = 64;
-const STEPS: u64 = if cfg!(miri) { 150 } else { 20_000 };
+const STEPS: u64 = 20_000;
 
 /// A key and a version of its value, boxed so that a use after free has something to read.
 type Versioned = Box<[u64; 2]>;
@@ -102,4 +102,25 @@ fn a_key_that_is_only_ever_replaced_is_never_missed() {
             assert!(version >= std::mem::replace(&mut seen, version));
         }
     });
+}
+
+#[test]
+fn keys_stay_visible_while_the_index_grows() {
+    let budget = Budget::new(STEPS);
+    let cache = Cache::new(&budget, Clock::default());
+    let stored = AtomicU64::new(0);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for key in 0..STEPS {
+                cache.insert_weighted(key, key, 1).unwrap();
+                stored.store(key + 1, SeqCst);
+            }
+        });
+        let mut rng = Rng::with_seed(1);
+        while let known @ ..STEPS = stored.load(SeqCst) {
+            let key = rng.u64(..=known);
+            assert!(cache.get(&key).map_or(key == known, |value| *value == key));
+        }
+    });
+    assert!((0..STEPS).all(|key| cache.remove(&key) && !cache.contains(&key)));
 }
