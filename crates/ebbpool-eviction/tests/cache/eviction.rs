@@ -110,7 +110,10 @@ fn a_block_that_several_threads_keep_hitting_is_pinned_like_any_other() {
         let budget = Budget::new(1000);
         let cache: Bytes = Cache::new(&budget, Clock::default());
         fill(&cache, [1], 600);
-        let hit_often = || (0..1000).map(|_| cache.get(&1).unwrap()).last().unwrap();
+        let hit_often = || {
+            (0..1000).for_each(|_| drop(cache.get(&1)));
+            cache.get(&1).unwrap()
+        };
         let mine = hit_often();
         let theirs = std::thread::scope(|scope| scope.spawn(hit_often).join().unwrap());
         drop(mine);

@@ -1,0 +1,14 @@
+//! The cache beside quick_cache, foyer and moka, and from ten thousand to ten million blocks.
+
+mod peers;
+mod scale;
+mod traffic;
+
+use ebbpool_benches::Table;
+
+fn main() {
+    let mut table = Table::new("cache");
+    traffic::rows(&mut table);
+    scale::rows(&mut table);
+    table.finish();
+}
