@@ -4,84 +4,191 @@ use std::ops::ControlFlow;
 
 use ebbpool_eviction::{BlockId, BlockInfo, Departure, Evictor};
 
-use crate::history::History;
-use crate::queues::{Queue, Queues};
+use crate::history::{Ghost, History};
+use crate::queues::Queue::{self, Hot, Probation};
+use crate::queues::{PerQueue, Queues};
+use crate::share::Share;
+use crate::time::Time;
+
+/// The most turns through the hot queue that a block can save up.
+const MAX_CREDIT: u8 = 2;
+/// Uses are one burst if fewer requests lie between them than this part of the cache's blocks.
+const BURSTS_PER_CACHE: usize = 16;
+/// The cache is growing once it has taken in this part of its weight without an eviction.
+const SLACK_PER_CACHE: u64 = 16;
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Block {
-    weight: u64,
+    /// At least 1, so that weightless blocks take turns too, and at most 4 GiB.
+    weight: u32,
+    /// Half of the key's hash.
     tag: u32,
-    used_at: u32,
-    hot: bool,
+    /// Each queue is in this order.
+    used_at: Time,
+    queue: Queue,
+    credit: u8,
 }
 
-/// Keeps the blocks that are used again soonest, and lets the rest pass through a short probation.
+/// Keeps the blocks that are used again soonest, and lets the rest pass through a probation queue.
+///
+/// This is LIRS (Jiang and Zhang, SIGMETRICS 2002). A new block is on probation. If it is evicted
+/// and comes back sooner than the coldest hot block is used again, it takes that block's place. A
+/// scan therefore displaces nothing, and a loop that is too long keeps hitting the part that fits.
+/// It differs from the paper in these ways:
+///
+/// - Probation's share moves between 1% and 90% of the cached bytes, towards whichever queue would
+///   have gained more hits from the room.
+/// - Uses in quick succession, such as a read straight after the insert, count as one.
+/// - A hot block that is used often earns up to two more turns before it is evicted.
+/// - There is no capacity, and history is a table of at most 2.5 keys for each block.
+///
+/// Every call takes amortised constant time for each block that it handles. A block costs 24 bytes,
+/// and up to 20 more for history once blocks start to leave.
 #[derive(Debug, Default)]
 pub struct Lirs {
     blocks: Queues<Block>,
-    history: History,
-    now: u32,
     count: usize,
-    /// By queue.
-    weights: [u64; 2],
+    weights: PerQueue<u64>,
+    share: Share,
+    history: History,
+    now: Time,
+    /// The weight that may still come in before the cache counts as growing, rather than as
+    /// filling the gaps that victims of uneven weight leave. `None` until the first eviction.
+    slack: Option<u64>,
+}
+
+#[inline]
+fn total(weights: PerQueue<u64>) -> u64 {
+    weights[Probation] + weights[Hot]
 }
 
 impl Lirs {
-    fn probation_is_short(&self) -> bool {
-        self.weights[0] <= self.weights[1] / 32
+    /// When the coldest hot block was used: the bottom of the paper's stack.
+    fn horizon(&self) -> Option<Time> {
+        self.blocks.oldest(Hot).map(|coldest| self.blocks[coldest].used_at)
     }
 
-    fn is_recent(&self, used_at: u32) -> bool {
-        let age = |used_at| self.now.wrapping_sub(used_at);
-        let coldest = self.blocks.oldest_first(Queue::Hot).next();
-        coldest.is_none_or(|block| age(used_at) < age(self.blocks[block].used_at))
+    fn is_within_horizon(&self, used_at: Time) -> bool {
+        self.horizon().is_none_or(|horizon| self.now.since(used_at) < self.now.since(horizon))
     }
 
-    fn enter(&mut self, block: BlockId, hot: bool) {
-        self.blocks[block].hot = hot;
-        self.weights[usize::from(hot)] += self.blocks[block].weight;
-        self.blocks.push(if hot { Queue::Hot } else { Queue::Probation }, block);
+    fn is_same_burst(&self, used_at: Time) -> bool {
+        self.now.since(used_at) as usize <= self.count / BURSTS_PER_CACHE
     }
 
-    fn leave(&mut self, block: BlockId) {
-        let Block { weight, hot, .. } = self.blocks[block];
-        self.weights[usize::from(hot)] -= weight;
-        self.blocks.unlink(block);
+    /// The queue that a key has earned by coming back.
+    fn queue_for(&self, ghost: Ghost) -> Queue {
+        let hot = match ghost {
+            Ghost { evicted: true, used_at, .. } => self.is_within_horizon(used_at),
+            // It would have been a hit.
+            Ghost { queue, used_at, .. } => queue == Hot || !self.is_same_burst(used_at),
+        };
+        if hot { Hot } else { Probation }
+    }
+
+    /// Makes a block that is in no queue the newest of `queue`.
+    #[inline]
+    fn enqueue(&mut self, id: BlockId, queue: Queue) {
+        let block = &mut self.blocks[id];
+        (block.queue, block.used_at) = (queue, self.now);
+        self.weights[queue] += u64::from(block.weight);
+        self.blocks.push_newest(queue, id);
+    }
+
+    #[inline]
+    fn dequeue(&mut self, id: BlockId) {
+        let block = &self.blocks[id];
+        self.weights[block.queue] -= u64::from(block.weight);
+        self.blocks.unlink(id);
+    }
+
+    /// Gives the room that a growing cache has for hot blocks to the oldest blocks on probation.
+    fn fill_hot_queue(&mut self) {
+        let share = self.share.of(total(self.weights));
+        while let Some(id) = self.blocks.oldest(Probation)
+            && let weight = u64::from(self.blocks[id].weight)
+            && self.weights[Probation] - weight > share
+        {
+            self.dequeue(id);
+            // Blocks that have been through an ebb have proved more, so they stay ahead.
+            let Some(horizon) = self.slack.and(self.horizon()) else {
+                self.enqueue(id, Hot);
+                continue;
+            };
+            let block = &mut self.blocks[id];
+            (block.queue, block.used_at) = (Hot, horizon);
+            self.weights[Hot] += weight;
+            self.blocks.push_oldest(Hot, id);
+        }
+    }
+
+    /// The next victim in `queue` after `last`. Blocks with credit spend it on another turn.
+    fn victim_after(&mut self, queue: Queue, last: Option<BlockId>) -> Option<BlockId> {
+        loop {
+            let id = self.blocks.after(queue, last)?;
+            let Some(credit) = self.blocks[id].credit.checked_sub(1) else { return Some(id) };
+            self.blocks[id].credit = credit;
+            self.dequeue(id);
+            self.enqueue(id, queue);
+        }
     }
 }
 
 impl Evictor for Lirs {
-    fn insert(&mut self, block: BlockId, info: BlockInfo) {
-        let tag = (info.hash >> 32) as u32;
-        let hot = !self.probation_is_short()
-            || self.history.recall(tag).is_some_and(|used_at| self.is_recent(used_at));
-        self.now = self.now.wrapping_add(1);
+    fn insert(&mut self, id: BlockId, info: BlockInfo) {
+        self.now.tick();
         self.count += 1;
-        self.blocks.set(block, Block { weight: info.weight, tag, used_at: self.now, hot });
-        self.enter(block, hot);
+        let weight = info.weight.clamp(1, u32::MAX.into());
+        let tag = (info.hash >> u32::BITS) as u32;
+        let ghost = self.history.take(tag);
+        if let Some(ghost) = ghost.filter(|ghost| ghost.evicted) {
+            self.share.note_return(ghost, weight, total(self.weights) + weight, self.now);
+        }
+        self.blocks.set(id, Block { weight: weight as u32, tag, ..Block::default() });
+        self.enqueue(id, ghost.map_or(Probation, |ghost| self.queue_for(ghost)));
+        match &mut self.slack {
+            None | Some(0) => self.fill_hot_queue(),
+            Some(slack) => *slack = slack.saturating_sub(weight),
+        }
     }
 
-    fn touch(&mut self, block: BlockId) {
-        let hot = self.blocks[block].hot || self.is_recent(self.blocks[block].used_at);
-        self.now = self.now.wrapping_add(1);
-        self.leave(block);
-        self.blocks[block].used_at = self.now;
-        self.enter(block, hot);
+    #[inline]
+    fn touch(&mut self, id: BlockId) {
+        self.now.tick();
+        let Block { used_at, mut queue, credit, .. } = self.blocks[id];
+        if !self.is_same_burst(used_at) {
+            self.blocks[id].credit = if queue == Hot { MAX_CREDIT.min(credit + 1) } else { 0 };
+            queue = Hot;
+        }
+        self.dequeue(id);
+        self.enqueue(id, queue);
     }
 
-    fn remove(&mut self, block: BlockId, _: Departure) {
-        self.leave(block);
-        self.history.record(self.blocks[block].tag, self.blocks[block].used_at, self.count);
+    fn remove(&mut self, id: BlockId, why: Departure) {
+        let Block { weight, tag, used_at, queue, .. } = self.blocks[id];
+        let ghost = Ghost { used_at, queue, evicted: why == Departure::Evicted };
+        if ghost.evicted {
+            let (weight, total) = (u64::from(weight), total(self.weights));
+            self.slack = Some(weight + total / SLACK_PER_CACHE);
+            self.share.note_eviction(ghost, weight, total);
+        }
+        self.history.record(tag, ghost, self.now, self.count);
+        self.dequeue(id);
         self.count -= 1;
     }
 
     fn propose(&mut self, offer: &mut dyn FnMut(BlockId) -> ControlFlow<()>) {
-        while self.probation_is_short() {
-            let Some(coldest) = self.blocks.oldest_first(Queue::Hot).next() else { break };
-            self.leave(coldest);
-            self.enter(coldest, false);
+        // Each victim comes from the queue that is over its share once the earlier ones have gone.
+        let mut left = self.weights;
+        let mut last = PerQueue::default();
+        loop {
+            let queue = if left[Probation] > self.share.of(total(left)) { Probation } else { Hot };
+            let Some(id) = self.victim_after(queue, last[queue]) else { return };
+            if offer(id).is_break() {
+                return;
+            }
+            last[queue] = Some(id);
+            left[queue] -= u64::from(self.blocks[id].weight);
         }
-        let queues = [Queue::Probation, Queue::Hot].into_iter();
-        let _ = queues.flat_map(|queue| self.blocks.oldest_first(queue)).try_for_each(offer);
     }
 }

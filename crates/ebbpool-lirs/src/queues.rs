@@ -4,10 +4,31 @@ use std::ops::{Index, IndexMut};
 
 use ebbpool_eviction::BlockId;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Queue {
-    Probation = 0,
-    Hot = 1,
+    #[default]
+    Probation,
+    Hot,
+}
+
+/// A value for each queue.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct PerQueue<T>([T; 2]);
+
+impl<T> Index<Queue> for PerQueue<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, queue: Queue) -> &T {
+        &self.0[queue as usize]
+    }
+}
+
+impl<T> IndexMut<Queue> for PerQueue<T> {
+    #[inline]
+    fn index_mut(&mut self, queue: Queue) -> &mut T {
+        &mut self.0[queue as usize]
+    }
 }
 
 /// The first nodes are the heads of the circular lists, and the blocks' nodes follow.
@@ -26,11 +47,12 @@ pub(crate) struct Queues<T> {
     nodes: Vec<Node<T>>,
 }
 
+#[inline]
 fn node(block: BlockId) -> u32 {
     u32::from(block) + HEADS
 }
 
-impl<T: Copy + Default> Default for Queues<T> {
+impl<T: Default> Default for Queues<T> {
     fn default() -> Self {
         let head = |at| Node { older: at, newer: at, item: T::default() };
         Self { nodes: (0..HEADS).map(head).collect() }
@@ -42,19 +64,35 @@ impl<T: Copy> Queues<T> {
     pub(crate) fn set(&mut self, block: BlockId, item: T) {
         let at = node(block) as usize;
         if at >= self.nodes.len() {
+            if at >= self.nodes.capacity() {
+                // Doubling would leave up to half of the array unused.
+                self.nodes.reserve_exact(at + at / 4 + 1 - self.nodes.len());
+            }
             self.nodes.resize(at + 1, self.nodes[0]);
         }
         self.nodes[at].item = item;
     }
 
-    /// Makes a block that is in no queue the newest of `queue`.
+    /// The block after `block` in `queue`, or the oldest if `block` is `None`.
     #[inline]
-    pub(crate) fn push(&mut self, queue: Queue, block: BlockId) {
-        let (head, at) = (queue as u32, node(block));
-        let older = std::mem::replace(&mut self.nodes[head as usize].older, at);
-        self.nodes[older as usize].newer = at;
-        let node = &mut self.nodes[at as usize];
-        (node.older, node.newer) = (older, head);
+    pub(crate) fn after(&self, queue: Queue, block: Option<BlockId>) -> Option<BlockId> {
+        let at = block.map_or(queue as u32, node);
+        self.nodes[at as usize].newer.checked_sub(HEADS).map(BlockId::new)
+    }
+
+    #[inline]
+    pub(crate) fn oldest(&self, queue: Queue) -> Option<BlockId> {
+        self.after(queue, None)
+    }
+
+    #[inline]
+    pub(crate) fn push_newest(&mut self, queue: Queue, block: BlockId) {
+        self.link(self.nodes[queue as usize].older, node(block), queue as u32);
+    }
+
+    #[inline]
+    pub(crate) fn push_oldest(&mut self, queue: Queue, block: BlockId) {
+        self.link(queue as u32, node(block), self.nodes[queue as usize].newer);
     }
 
     #[inline]
@@ -65,12 +103,11 @@ impl<T: Copy> Queues<T> {
     }
 
     #[inline]
-    pub(crate) fn oldest_first(&self, queue: Queue) -> impl Iterator<Item = BlockId> {
-        let mut at = queue as u32;
-        std::iter::from_fn(move || {
-            at = self.nodes[at as usize].newer;
-            at.checked_sub(HEADS).map(BlockId::new)
-        })
+    fn link(&mut self, older: u32, at: u32, newer: u32) {
+        self.nodes[older as usize].newer = at;
+        self.nodes[newer as usize].older = at;
+        let node = &mut self.nodes[at as usize];
+        (node.older, node.newer) = (older, newer);
     }
 }
 
