@@ -3,7 +3,7 @@
 #![cfg(ebbpool_loom)]
 
 use ebbpool_loom_tests::{holder, model, spawn};
-use ebbpool_policy::Unified;
+use ebbpool_policy::{Elastic, Unified};
 use ebbpool_pool::{BoxError, Reservation, Spill, Spillable, Task};
 use loom::cell::Cell;
 use loom::future::block_on;
@@ -73,6 +73,21 @@ fn two_operators_that_each_need_the_others_memory_both_finish() {
         let y = spawn(y, |y| add(y, 400));
         add(&mut x, 400);
         drop(y.join());
+    });
+}
+
+#[test]
+fn a_waiter_finds_bytes_that_were_on_their_way_to_a_spillable_operator() {
+    model(2, Elastic::default(), |pool| {
+        let owner = spawn(sorter(&pool.task("owner"), 0), |sort| {
+            let mut rows = sort.lock().unwrap();
+            if rows.try_grow(900).is_ok() {
+                rows.0.set(900);
+            }
+        });
+        let mut memory = holder(pool, 0);
+        memory.grow(300).unwrap();
+        drop(owner.join());
     });
 }
 

@@ -21,7 +21,8 @@ pub trait Policy: Debug + Send + Sync + 'static {
     ///
     /// The pool lets tasks grow in advance of asking, as long as the least favoured claim would
     /// be allowed. So terms must not improve when `load` rises or when a claim is larger, is
-    /// spillable or has a larger reservation, and `cap` must grow at least in step with weight.
+    /// spillable, is not reclaimable or has a larger reservation, and `cap` and `share` must grow
+    /// at least in step with weight.
     fn terms(&self, load: &Load, claim: &Claim) -> Terms;
 }
 
@@ -75,6 +76,9 @@ pub struct Claim {
     pub weight: u64,
     /// Whether the reservation can give memory back by spilling.
     pub spillable: bool,
+    /// Whether the pool can also make it spill at any time, without waiting for its owner to ask
+    /// for more.
+    pub reclaimable: bool,
     /// Whether the pool has tried the ordinary terms and has nothing left to spill.
     pub last_resort: bool,
 }
@@ -82,7 +86,14 @@ pub struct Claim {
 impl Claim {
     /// A first claim for `bytes` by an empty reservation that cannot spill, at weight 1.
     pub fn new(bytes: u64) -> Self {
-        Self { bytes, reserved: 0, weight: 1, spillable: false, last_resort: false }
+        Self {
+            bytes,
+            reserved: 0,
+            weight: 1,
+            spillable: false,
+            reclaimable: false,
+            last_resort: false,
+        }
     }
 }
 

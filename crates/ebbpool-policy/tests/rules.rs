@@ -81,6 +81,9 @@ fn elastic_keeps_headroom_from_reservations_worth_spilling() {
     assert_eq!(limit(256 * MIB, spillable(0, 200 * MIB)), 256 * MIB);
     assert_eq!(limit(1600, spillable(99, 1)), 1200);
     assert_eq!(limit(1600, spillable(98, 1)), 1600);
+    let mut reclaimable = spillable(99, 1);
+    reclaimable.reclaimable = true;
+    assert_eq!(limit(1600, reclaimable), 1500);
     let tight = Elastic::default().with_headroom(0.1).unwrap();
     assert_eq!(terms(tight, 1000, 0, 1, spillable(500, 1)).execution_limit, 900);
 }

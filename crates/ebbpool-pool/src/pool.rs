@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64 as Counter};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::arbiter::Books;
 use crate::blocking::Hook;
 use crate::builder::lay_out;
 use crate::report::{Peak, Tally, telemetry};
-use crate::spill::Sources;
+use crate::spill::Roster;
 use crate::storage::Accounts;
 use crate::task::TaskState;
 use crate::{Account, Error, PoolBuilder, Reclaim, Snapshot, Task, TaskBuilder, Usage};
@@ -53,7 +54,7 @@ pub(crate) struct Shared {
     pub(crate) policy: Box<dyn Policy>,
     pub(crate) fence: AsymmetricFence,
     pub(crate) accounts: Accounts,
-    pub(crate) sources: Sources,
+    pub(crate) roster: Roster,
     pub(crate) deadline: Duration,
     pub(crate) hook: Option<Hook>,
     pub(crate) mode: Mode,
@@ -61,7 +62,7 @@ pub(crate) struct Shared {
     // For reports only.
     pub(crate) name: SmolStr,
     pub(crate) tasks: DashMap<u64, Weak<TaskState>, foldhash::fast::RandomState>,
-    pub(crate) next_task: CachePadded<Counter>,
+    pub(crate) ids: CachePadded<Counter>,
     pub(crate) tally: CachePadded<Tally>,
     pub(crate) peak_execution: Peak,
     pub(crate) peak_storage: Peak,
@@ -165,6 +166,12 @@ impl Pool {
 }
 
 impl Shared {
+    /// A number that is higher than any given out before.
+    #[inline]
+    pub(crate) fn next_id(&self) -> u64 {
+        self.ids.fetch_add(1, Relaxed)
+    }
+
     /// Takes back all lease credit, so that the shared figures are exact.
     pub(crate) fn settle(&self) {
         if self.ledger.free(Side::Execution).has(Alert::Leases) {

@@ -264,6 +264,7 @@ impl Reservation {
     pub(crate) fn claim(&self, bytes: u64, reserved: u64) -> Claim {
         let mut claim = self.balance.task().claim(bytes);
         (claim.reserved, claim.spillable) = (reserved, self.spillable);
+        claim.reclaimable = self.source.as_ref().is_some_and(|source| !source.own_thread);
         claim
     }
 
@@ -345,7 +346,7 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         self.release(self.size());
         if let Some(source) = self.source.as_ref().filter(|source| source.own_thread) {
-            source.retire(&self.balance.task().pool);
+            source.retire(self.balance.task());
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::accounting::{Flag, Held, Holding, Meter};
 use crate::pool::Shared;
 use crate::report::{Peak, Tally};
 use crate::request::{Request, Style, Want};
+use crate::spill::Rank;
 use crate::{Error, Pool, Reservation, Spill, Spillable};
 
 /// A unit of work that gets a fair share of a pool, such as a query. Clones are the same task.
@@ -34,6 +35,7 @@ pub(crate) struct TaskState {
     cancelled: AtomicBool,
     /// How many of its requests are in the queue. Only the arbiter touches it.
     pub(crate) waiters: AtomicU32,
+    pub(crate) rank: Rank,
 
     // For reports only.
     pub(crate) id: u64,
@@ -173,7 +175,8 @@ impl TaskBuilder {
             guarantee,
             cancelled: AtomicBool::new(false),
             waiters: AtomicU32::new(0),
-            id: pool.next_task.fetch_add(1, Relaxed),
+            rank: Rank::default(),
+            id: pool.next_id(),
             name: self.name,
             meters: Mutex::default(),
             peak: Peak::default(),

@@ -94,11 +94,12 @@ impl Balance {
         if !self.task.pool.grant_directly(&self.task, claim) {
             return false;
         }
-        self.credit(claim.bytes);
+        self.set_size(self.size + claim.bytes);
         match self.grows_until_lease.checked_sub(1) {
             Some(fewer) => self.grows_until_lease = fewer,
             None => self.open_lease(claim.bytes),
         }
+        self.task.announce();
         true
     }
 
@@ -115,6 +116,7 @@ impl Balance {
     pub(crate) fn credit(&mut self, bytes: u64) {
         self.drop_lease();
         self.set_size(self.size + bytes);
+        self.task.announce();
     }
 
     /// Hands `bytes` to another balance of the same task.

@@ -72,6 +72,11 @@ impl Holding {
         Held(self.0.load(Acquire))
     }
 
+    /// A load that is also ordered against every change to the word.
+    pub(crate) fn meet(&self) -> Held {
+        Held(self.0.fetch_add(0, AcqRel))
+    }
+
     /// `AcqRel`, so that a thread that grows after a sibling opened a lease sees that lease.
     #[inline]
     pub(super) fn replace(&self, old: Held, new: Held) -> Result<(), Held> {

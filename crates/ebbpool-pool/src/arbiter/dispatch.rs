@@ -44,13 +44,17 @@ impl Arbiter<'_> {
         }
     }
 
-    pub(crate) fn dismiss_task(&mut self, task: &Arc<TaskState>) {
-        if task.waiters.load(Relaxed) > 0 {
-            let waiters = self.books.queue.waiters.iter();
-            let own = waiters.filter(|(_, waiter)| Arc::ptr_eq(&waiter.task, task));
-            for ticket in own.map(|(&ticket, _)| ticket).collect::<Vec<_>>() {
-                self.dismiss(ticket, Dismissal::Cancelled);
-            }
+    pub(crate) fn dismiss_task(&mut self, task: &TaskState) {
+        for ticket in self.books.queue.tickets_of(task) {
+            self.dismiss(ticket, Dismissal::Cancelled);
+        }
+    }
+
+    /// Wakes the waiters that might make `task` spill.
+    pub(crate) fn rouse_hunters(&mut self, task: &TaskState) {
+        let queue = &self.books.queue;
+        for ticket in queue.tickets_of(task).into_iter().chain(queue.first_hunter()) {
+            self.rouse(ticket);
         }
     }
 
@@ -131,7 +135,9 @@ impl Arbiter<'_> {
         let least = self.pool.terms(&load, &Claim::new(0));
         let queue = &mut self.books.queue;
         let head = queue.hungry.first().copied();
-        let (last_head, last_weight) = std::mem::replace(&mut queue.last_seen, (head, load.weight));
+        let hunter = queue.first_hunter();
+        let (last_hunter, last_weight) =
+            std::mem::replace(&mut queue.last_seen, (hunter, load.weight));
 
         // Only the head has a part of its bytes, so the rest need a look only if shares fell far
         // enough to fail a `grow` or to satisfy an `acquire`.
@@ -145,12 +151,12 @@ impl Arbiter<'_> {
         for ticket in candidates {
             self.reconsider(ticket);
         }
-        // Lower shares can put a spillable task above its own; the head is the one to ask it.
-        if let Some(head) = head
-            && (load.weight > last_weight || Some(head) != last_head)
-            && !self.pool.sources.is_empty()
+        // Lower shares can put a spillable task above its own.
+        if let Some(hunter) = hunter
+            && (load.weight > last_weight || Some(hunter) != last_hunter)
+            && !self.pool.roster.is_empty()
         {
-            self.rouse(head);
+            self.rouse(hunter);
         }
         self.break_deadlock();
     }

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use ebbpool_sync::Signal;
 use ebbpool_sync::atomic::AtomicBool;
+use ebbpool_sync::atomic::Ordering::Relaxed;
 
 use crate::request::{Style, Want};
 use crate::task::TaskState;
@@ -81,6 +82,8 @@ pub(crate) struct Queue {
     pub(super) hungry: BTreeSet<Ticket>,
     /// Those asleep with a full earmark or over their cap, which any change may serve.
     pub(super) watching: BTreeSet<Ticket>,
+    /// Those who may make others spill.
+    pub(super) hunters: BTreeSet<Ticket>,
     /// Those who are evicting, or whose last eviction failed.
     pub(super) evicting: BTreeSet<Ticket>,
     /// Tasks waiting to start. Nothing is earmarked for them.
@@ -92,13 +95,23 @@ pub(crate) struct Queue {
     pub(super) cap_mark: u64,
     /// For each unit of weight, more than any sleeping `acquire` holds; 0 if there is none.
     pub(super) floor_mark: u64,
-    /// The oldest hungry waiter and the active weight at the last dispatch.
+    /// The first hunter and the active weight at the last dispatch.
     pub(super) last_seen: (Option<Ticket>, u64),
 }
 
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
         self.waiters.is_empty()
+    }
+
+    /// The oldest waiter that is short of bytes and may make others spill. It hunts for all.
+    pub(super) fn first_hunter(&self) -> Option<Ticket> {
+        self.hunters.iter().copied().find(|ticket| self.hungry.contains(ticket))
+    }
+
+    pub(super) fn tickets_of(&self, task: &TaskState) -> Vec<Ticket> {
+        let own = self.waiters.iter().filter(|(_, waiter)| waiter.task.id == task.id);
+        own.map(|(&ticket, _)| ticket).take(task.waiters.load(Relaxed) as usize).collect()
     }
 
     pub(super) fn push(&mut self, task: Arc<TaskState>, want: Want) -> Arc<Bell> {
@@ -120,9 +133,11 @@ impl Queue {
             relays: false,
         };
         self.waiters.insert(ticket, waiter);
-        if want.style == Style::Admit {
-            self.admissions.insert(ticket);
-        }
+        match want.style {
+            Style::Admit => self.admissions.insert(ticket),
+            Style::Grow => self.hunters.insert(ticket),
+            _ => false,
+        };
         bell
     }
 
@@ -130,7 +145,8 @@ impl Queue {
         self.set_sleep(ticket, None);
         let waiter = self.waiters.remove(&ticket)?;
         self.earmarked -= waiter.earmark;
-        for index in [&mut self.hungry, &mut self.evicting, &mut self.admissions] {
+        for index in [&mut self.hungry, &mut self.hunters, &mut self.evicting, &mut self.admissions]
+        {
             index.remove(&ticket);
         }
         Some(waiter)

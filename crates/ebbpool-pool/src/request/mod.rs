@@ -205,7 +205,7 @@ impl<'a> Request<'a> {
             return refused(kind);
         }
 
-        let may_spill = style == Style::Grow && !self.task.pool.sources.is_empty();
+        let may_spill = style == Style::Grow && !self.task.pool.roster.is_empty();
         if may_spill && let Some(quarry) = self.hunt.quarry(outlook) {
             self.enrol(arbiter)?;
             self.stay_awake(arbiter, &offer);
@@ -237,7 +237,7 @@ impl<'a> Request<'a> {
         let (load, _) = self.task.pool.ledger.load();
         let bytes = self.want.claim.bytes;
         let may_improve = match self.want.style {
-            Style::Grow => !self.task.pool.sources.is_empty(),
+            Style::Grow => !self.task.pool.roster.is_empty(),
             Style::Admit => load.weight > 0,
             _ => false,
         };

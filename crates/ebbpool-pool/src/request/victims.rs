@@ -5,9 +5,11 @@
 //! itself or on the protected cache.
 
 use std::cmp::Reverse;
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbpool_policy::Claim;
 use ebbpool_sync::Alarm;
 use ebbpool_sync::atomic::Ordering::Relaxed;
 use smol_str::SmolStr;
@@ -15,12 +17,15 @@ use smol_str::SmolStr;
 use super::Request;
 use crate::ErrorKind;
 use crate::arbiter::{Bell, Outlook, Ticket};
-use crate::spill::{Answer, Loan, Source};
+use crate::spill::{Answer, Loan, Source, Sources};
 use crate::task::TaskState;
 
 /// How long a busy consumer has to start spilling. Long enough to finish a batch of rows; without
 /// it, a small sort would spill itself again and again beside a large one that is always busy.
 const PATIENCE: Duration = Duration::from_millis(50);
+
+/// How many consumers of other tasks a search considers while its patience lasts.
+const SHORTLIST: usize = 16;
 
 /// What a spill has to free.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,7 +60,7 @@ struct Contact {
 struct Candidate {
     source: Arc<Source>,
     size: u64,
-    /// How far its task is above its share; `None` for the requester's own task.
+    /// How far its task is above its share, for each unit of weight; `None` for the requester's own task.
     excess: Option<u64>,
 }
 
@@ -140,7 +145,8 @@ impl Request<'_> {
         }
         let own = own.map(|source| (self.hunt.prospect(&source, true), source));
         let own_size = own.as_ref().map_or(0, |&(size, _)| size);
-        let candidates = self.candidates(quarry, own_size);
+        let shortlist = if bell.impatient.load(Relaxed) { usize::MAX } else { SHORTLIST };
+        let candidates = self.candidates(quarry, own_size, shortlist);
         if quarry.own_task_only
             && own_size + candidates.iter().map(|candidate| candidate.size).sum::<u64>()
                 < quarry.bytes
@@ -148,21 +154,28 @@ impl Request<'_> {
             return Err(self.over_cap());
         }
 
-        // An idle consumer, however far down the order, is better than a wait.
-        let mut spilling = false;
+        // An idle consumer, however far down the order, is better than a wait. But while patience
+        // lasts, nobody more is troubled than it takes to cover the need.
+        let (mut spilling, mut promised) = (false, 0);
         self.hunt.awaited.clear();
-        for ask in [false, true] {
-            for Candidate { source, .. } in &candidates {
-                match self.hunt.approach(source, &bell, quarry.bytes, ask) {
-                    Answer::Lent(loan) => return Ok(Some(loan)),
-                    Answer::Gone => return Ok(None),
-                    busy if ask => {
-                        spilling |= matches!(busy, Answer::Spilling);
-                        self.hunt.awaited.push(source.clone());
-                    }
-                    _ => {}
-                }
+        for (ask, Candidate { source, size, .. }) in
+            [false, true].into_iter().flat_map(|ask| candidates.iter().map(move |c| (ask, c)))
+        {
+            if promised >= quarry.bytes && self.hunt.has_patience(&bell) {
+                break;
             }
+            if self.hunt.awaited.iter().any(|awaited| Arc::ptr_eq(awaited, source)) {
+                continue;
+            }
+            match self.hunt.approach(source, &bell, quarry.bytes, ask) {
+                Answer::Lent(loan) => return Ok(Some(loan)),
+                Answer::Gone => return Ok(None),
+                Answer::Busy if !ask => continue,
+                Answer::Busy => {}
+                Answer::Spilling => spilling = true,
+            }
+            promised += size;
+            self.hunt.awaited.push(source.clone());
         }
         self.hunt.patient =
             !self.hunt.awaited.is_empty() && (self.hunt.has_patience(&bell) || spilling);
@@ -190,27 +203,44 @@ impl Request<'_> {
     }
 
     /// The other consumers that may be made to spill, best first.
-    fn candidates(&self, quarry: Quarry, own_size: u64) -> Vec<Candidate> {
+    fn candidates(&self, quarry: Quarry, own_size: u64, shortlist: usize) -> Vec<Candidate> {
         let pool = &self.task.pool;
+        let own_meter = self.consumer.as_ref().map(|consumer| &consumer.meter);
+        let mut candidates = Vec::new();
+        let mut consider = |sources: &Sources, excess| {
+            for source in sources.values() {
+                let is_own = own_meter.is_some_and(|own| Arc::ptr_eq(own, &source.meter));
+                let size = if is_own { 0 } else { self.hunt.prospect(source, false) };
+                candidates.extend((size > 0).then(|| Candidate {
+                    source: source.clone(),
+                    size,
+                    excess,
+                }));
+            }
+            candidates.len()
+        };
+        let siblings = consider(&pool.roster.sources_of(self.task), None);
+
         let excess = |task: &TaskState, asked: u64| {
             let view = pool.exact_view(task);
             let share = pool.terms_for(task, &view, &task.claim(0)).share;
-            view.held.bytes().saturating_add(asked).saturating_sub(share)
+            task.per_weight(view.held.bytes().saturating_add(asked).saturating_sub(share))
         };
-        // A task that can spill itself asks only those that are further above their share.
-        let bar = if own_size > 0 { excess(self.task, self.want.claim.bytes) } else { 0 };
-        let own_meter = self.consumer.as_ref().map(|consumer| &consumer.meter);
-
-        let candidate = |source: Arc<Source>| {
-            let task = source.task.upgrade()?;
-            let excess = (!Arc::ptr_eq(&task, self.task)).then(|| excess(&task, 0));
-            let eligible = excess.is_none_or(|excess| excess > bar && !quarry.own_task_only)
-                && own_meter.is_none_or(|own| !Arc::ptr_eq(own, &source.meter));
-            let size = if eligible { self.hunt.prospect(&source, false) } else { 0 };
-            (size > 0).then_some(Candidate { source, size, excess })
-        };
-        let mut candidates: Vec<_> =
-            pool.sources.list().into_iter().filter_map(candidate).collect();
+        if !quarry.own_task_only {
+            // A task that can spill itself asks only those that are further above their share.
+            let bar = if own_size > 0 { excess(self.task, self.want.claim.bytes) } else { 0 };
+            let least_share = pool.terms(&pool.ledger.load().0, &Claim::new(0)).share;
+            pool.roster.visit_above(least_share, |task, sources| {
+                let excess = if Arc::ptr_eq(task, self.task) { 0 } else { excess(task, 0) };
+                let done = if excess > bar {
+                    consider(sources, Some(excess)) - siblings >= shortlist
+                } else {
+                    // Those that follow hold still less for their weight.
+                    excess > 0 && task.guarantee == 0
+                };
+                if done { Break(()) } else { Continue(()) }
+            });
+        }
         candidates.sort_by_key(|&Candidate { size, excess, .. }| {
             // Within a task, the smallest that covers the need, or else the largest.
             let fit = if size >= quarry.bytes { (false, size) } else { (true, u64::MAX - size) };

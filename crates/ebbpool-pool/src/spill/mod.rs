@@ -5,13 +5,15 @@
 //! before it waits, and no request made during a spill waits or spills.
 
 mod requests;
+mod roster;
 mod source;
 mod spillable;
 
 use std::cell::Cell;
 
 pub use requests::{SpillRequest, SpillRequests};
-pub(crate) use source::{Answer, Loan, Source, Sources};
+pub(crate) use roster::{Rank, Roster, Sources};
+pub(crate) use source::{Answer, Loan, Source};
 pub use spillable::{SpillGuard, Spillable};
 
 use crate::Reservation;

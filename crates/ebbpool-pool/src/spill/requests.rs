@@ -66,7 +66,7 @@ impl SpillRequests {
 impl Drop for SpillRequests {
     fn drop(&mut self) {
         if let Some(task) = self.0.task.upgrade() {
-            self.0.retire(&task.pool);
+            self.0.retire(&task);
         }
     }
 }

@@ -1,18 +1,18 @@
 //! The meeting point of a spillable consumer and the requests that want its memory.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 
+use ebbpool_sync::atomic::AtomicBool;
 use ebbpool_sync::atomic::Ordering::Relaxed;
-use ebbpool_sync::atomic::{AtomicBool, AtomicUsize};
 use ebbpool_sync::{Mutex, Signal};
 
 use super::{BoxError, IN_SPILL, this_thread};
 use crate::accounting::Meter;
 use crate::arbiter::{Bell, Ticket};
-use crate::pool::Shared;
+
 use crate::report::Tallies;
 use crate::task::TaskState;
 use crate::{Error, Reservation};
@@ -52,6 +52,8 @@ pub(super) struct Slot {
 }
 
 pub(crate) struct Source {
+    /// Rises with age, so that ties between victims always fall the same way.
+    pub(super) id: u64,
     pub(crate) meter: Arc<Meter>,
     /// Weak, so that a request that once asked does not keep a finished task's guarantee alive.
     pub(crate) task: Weak<TaskState>,
@@ -78,6 +80,7 @@ impl Source {
         let task = memory.task().0;
         let custody = Custody::Owner(None);
         let source = Arc::new(Self {
+            id: task.pool.next_id(),
             meter: memory.meter().clone(),
             task: Arc::downgrade(&task),
             own_thread,
@@ -90,15 +93,16 @@ impl Source {
             asked: AtomicBool::new(false),
             owner: Signal::default(),
         });
-        task.pool.sources.edit(|sources| drop(sources.insert(source.key(), source.clone())));
+        task.pool.roster.add(&task, source.clone());
         memory.source = Some(source.clone());
         memory.set_spillable(true);
+        task.announce();
         source
     }
 
     /// Stops being spillable, and drops the state if nobody has it.
-    pub(crate) fn retire(&self, pool: &Shared) {
-        pool.sources.edit(|sources| drop(sources.remove(&self.key())));
+    pub(crate) fn retire(&self, task: &TaskState) {
+        task.pool.roster.remove(task, self);
         self.hand_over(Custody::Retired, |_| {});
     }
 
@@ -121,15 +125,15 @@ impl Source {
         self.slot.lock().fruitless.0
     }
 
-    /// Borrows the state to free `bytes` for a request. If it is in use and `ask` is set, the
-    /// request is left for the owner, and `bell` rings when there is news.
+    /// Borrows the state to free `bytes` for a request. Failing that, if a spill is under way
+    /// or `ask` is set, the request is left there, and `bell` rings when there is news.
     pub(crate) fn approach(self: &Arc<Self>, bell: &Arc<Bell>, bytes: u64, ask: bool) -> Answer {
         let mut slot = self.slot.lock();
         if matches!(slot.custody, Custody::Retired) || slot.failure.is_some() {
             return Answer::Gone;
         }
         let idle = matches!(slot.custody, Custody::Idle(_));
-        if idle || ask {
+        if ask || !matches!(slot.custody, Custody::Owner(_)) {
             slot.askers.retain(|(asker, _)| asker.ticket != bell.ticket);
             // Freed bytes go to the first asker, which should be the one that does the work.
             let place = if idle { 0 } else { slot.askers.len() };
@@ -224,10 +228,6 @@ impl Source {
             Tallies { task: &task, meter: Some(&self.meter) }.spilled(freed);
         }
     }
-
-    fn key(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
 }
 
 impl Slot {
@@ -292,29 +292,5 @@ impl Drop for Loan {
         if let Some(operator) = self.operator.take() {
             self.source.hand_over(Custody::Idle(operator), |_| {});
         }
-    }
-}
-
-/// The spillable consumers of a pool.
-#[derive(Default)]
-pub(crate) struct Sources {
-    sources: Mutex<BTreeMap<usize, Arc<Source>>>,
-    /// Their number. Relaxed: a source matters only once it has grown, which publishes it.
-    count: AtomicUsize,
-}
-
-impl Sources {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.count.load(Relaxed) == 0
-    }
-
-    pub(crate) fn list(&self) -> Vec<Arc<Source>> {
-        self.sources.lock().values().cloned().collect()
-    }
-
-    fn edit(&self, edit: impl FnOnce(&mut BTreeMap<usize, Arc<Source>>)) {
-        let mut sources = self.sources.lock();
-        edit(&mut sources);
-        self.count.store(sources.len(), Relaxed);
     }
 }

@@ -196,7 +196,7 @@ impl<S: Spill> Spillable<S> {
 impl<S> Drop for Spillable<S> {
     /// If another thread is spilling the state, that thread drops it.
     fn drop(&mut self) {
-        self.source.retire(&self.task.pool);
+        self.source.retire(&self.task);
     }
 }
 

@@ -13,7 +13,7 @@ fn elastic() -> Checked {
 fn a_task_borrows_past_its_share_and_is_the_first_to_spill() {
     let pool = elastic();
     let mut small = sorter(&pool.task("small"), "sort", 100);
-    let large = sorter(&pool.task("large"), "sort", 650);
+    let large = sorter(&pool.task("large"), "sort", 800);
     drop(small.grow(100).unwrap());
     assert_eq!((small.size(), large.size()), (200, 0));
 }
@@ -21,10 +21,10 @@ fn a_task_borrows_past_its_share_and_is_the_first_to_spill() {
 #[test]
 fn the_largest_borrower_spills_itself() {
     let pool = elastic();
-    let others = [260, 40].map(|bytes| sorter(&pool.task("other"), "sort", bytes));
-    let mut large = sorter(&pool.task("large"), "sort", 450);
+    let others = [360, 40].map(|bytes| sorter(&pool.task("other"), "sort", bytes));
+    let mut large = sorter(&pool.task("large"), "sort", 500);
     drop(large.grow(50).unwrap());
-    assert_eq!([large.size(), others[0].size(), others[1].size()], [50, 260, 40]);
+    assert_eq!([large.size(), others[0].size(), others[1].size()], [50, 360, 40]);
 }
 
 #[test]

@@ -5,9 +5,10 @@ use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use ebbpool_policy::Elastic;
 use ebbpool_pool::ErrorKind::{Exhausted, OverCap, SpillFailed, Timeout, WouldBlock};
 
-use crate::support::{Call, Shelf, holding, kind, operator, pool, sorter};
+use crate::support::{Call, Shelf, holding, kind, operator, pool, pool_with, sorter};
 
 #[test]
 fn an_idle_sorter_yields_to_fixed_work_of_any_task() {
@@ -293,4 +294,44 @@ fn state_that_has_been_taken_back_is_not_spilled() {
     assert_eq!((state.spills, memory.size()), (0, 1000));
     memory.shrink(100);
     call.ends().unwrap();
+}
+
+#[test]
+fn a_waiter_hears_of_memory_that_becomes_spillable_later() {
+    let pool = pool();
+    let mut join = pool.holder("join", 1000);
+    let [mut old, mut young] = ["old", "young"].map(|name| pool.holder(name, 0));
+    let _never_spills = Call::waiting(old.acquire_async(100));
+    let mut call = Call::waiting(young.grow_async(100));
+    let mut requests = join.spill_requests();
+    call.still_waits();
+    assert!(requests.poll().is_some());
+}
+
+#[test]
+fn the_largest_task_is_found_however_tasks_have_grown_and_shrunk_since_the_last_search() {
+    let pool = pool_with(100_000, Elastic::default().with_headroom(0.0).unwrap());
+    let mut sorts: Vec<_> = (0..40).map(|_| sorter(&pool.task("query"), "sort", 0)).collect();
+    let mut random = fastrand::Rng::with_seed(3);
+    for round in 0..200 {
+        let mut sizes: Vec<u64> = (1..40).map(|size| size * 50).chain([20_000]).collect();
+        random.shuffle(&mut sizes);
+        for (sort, &size) in sorts.iter_mut().zip(&sizes) {
+            sort.lock().unwrap().parts().1.free();
+            sort.lock().unwrap().try_grow(size).unwrap();
+        }
+        pool.holder("join", 0).grow(pool.usage().free + 1).unwrap();
+        sizes.iter_mut().for_each(|size| *size %= 20_000);
+        assert!(sorts.iter().map(|sort| sort.size()).eq(sizes), "round {round}");
+    }
+}
+
+#[test]
+fn a_search_gets_past_any_number_of_consumers_that_free_nothing() {
+    let pool = pool_with(1000, Elastic::default().with_headroom(0.0).unwrap());
+    let barren = |_| operator(&pool.task("barren"), "barren", 24, |_, _| Ok(()));
+    let _barren: Vec<_> = (0..39).map(barren).collect();
+    let _sort = sorter(&pool.task("query"), "sort", 23);
+    let _small = [(); 20].map(|()| pool.holder("small", 2));
+    pool.holder("join", 0).grow(10).unwrap();
 }
