@@ -1,5 +1,6 @@
 //! The cache beside quick_cache, foyer and moka, and from ten thousand to ten million blocks.
 
+mod operations;
 mod peers;
 mod scale;
 mod traffic;
@@ -9,6 +10,7 @@ use ebbpool_benches::Table;
 fn main() {
     let mut table = Table::new("cache");
     traffic::rows(&mut table);
+    operations::rows(&mut table);
     scale::rows(&mut table);
     table.finish();
 }

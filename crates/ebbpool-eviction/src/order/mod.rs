@@ -3,12 +3,10 @@
 mod parked;
 mod select;
 
-use std::collections::VecDeque;
-
 use self::parked::{Group, Parked};
-pub(crate) use self::select::Request;
+pub(crate) use self::select::{Request, Victims};
 use crate::contain::contain;
-use crate::table::{Claim, Header, Table};
+use crate::table::{Header, Table};
 use crate::{BlockId, BlockInfo, Clock, Departure, Evictor};
 
 /// What evicting a block does about the disk.
@@ -88,10 +86,9 @@ pub(crate) struct Order {
     parked: Parked,
     /// How many blocks the evictor tracks.
     tracked: usize,
-    /// What `select` has claimed, in order of eviction. Empty whenever the lock is free.
-    victims: VecDeque<Claim>,
-    /// Scratch space of `select`.
-    offers: Vec<select::Offer>,
+    /// The last request that could not be met, with the most that one like it could get. Pins can
+    /// only lower that figure, and the unpins that could raise it are watched.
+    ceiling: Option<Request>,
     pub(crate) blocks: u64,
     pub(crate) bytes: u64,
     pub(crate) evictor_faults: u64,
@@ -105,8 +102,7 @@ impl Order {
             roll: Roll::default(),
             parked: Parked::default(),
             tracked: 0,
-            victims: VecDeque::new(),
-            offers: Vec::new(),
+            ceiling: None,
             blocks: 0,
             bytes: 0,
             evictor_faults: 0,
@@ -138,6 +134,9 @@ impl Order {
         }
         self.blocks += 1;
         self.bytes += header.weight();
+        if let Some(ceiling) = &mut self.ceiling {
+            ceiling.bytes = ceiling.bytes.saturating_add(header.weight());
+        }
         self.track(block, header);
     }
 
@@ -153,6 +152,7 @@ impl Order {
 
     /// Notes that a block which was found pinned no longer is, or that a claim was undone.
     pub(crate) fn available(&mut self, block: BlockId) {
+        self.ceiling = None;
         if self.roll.place(block) == Place::Parked {
             self.parked.enqueue(block, self.roll.group(block));
         }

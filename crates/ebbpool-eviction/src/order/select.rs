@@ -1,7 +1,8 @@
 //! Choosing victims: the shortest run that covers a request, or nothing.
 
-use std::collections::VecDeque;
 use std::ops::ControlFlow::{Break, Continue};
+
+use smallvec::SmallVec;
 
 use super::{Group, Order, Place};
 use crate::BlockId;
@@ -12,14 +13,11 @@ use crate::table::{Claim, Ids, Kept, Table};
 /// passing over them again is cheaper, and the evictor keeps what it knows about them.
 const TOLERATED_SKIPS: usize = 8;
 
-/// How many blocks the scratch lists keep room for, after a long run.
-const KEPT_SCRATCH: usize = 1024;
-
 /// How many blocks stand for a cache when caches are compared.
 const SAMPLE: usize = 32;
 
 /// What an eviction needs, and what it must leave alone.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Request {
     pub(crate) bytes: u64,
     pub(crate) may_write: bool,
@@ -37,11 +35,14 @@ impl Request {
     }
 }
 
+/// Claimed blocks, in order of eviction.
+pub(crate) type Victims = SmallVec<[Claim; 4]>;
+
 /// A block that the evictor offered, and what became of it.
-pub(super) type Offer = (BlockId, Verdict);
+type Offer = (BlockId, Verdict);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+enum Verdict {
     Claimed,
     Skipped,
     Hit,
@@ -57,6 +58,7 @@ struct Search<'a, K, V> {
     heed_hits: bool,
     /// Whether this pass may have missed a block that another would take.
     incomplete: bool,
+    victims: &'a mut Victims,
     claimed_bytes: u64,
 }
 
@@ -66,14 +68,14 @@ impl<K, V> Search<'_, K, V> {
     }
 
     #[inline]
-    fn try_claim(&mut self, block: BlockId, victims: &mut VecDeque<Claim>) -> Verdict {
+    fn try_claim(&mut self, block: BlockId) -> Verdict {
         if self.request.replaced == Some(block) {
             return Verdict::Skipped;
         }
         match self.table.claim(self.ids, block, self.heed_hits) {
             Ok(claim) => {
                 self.claimed_bytes += self.table.header(block).weight();
-                victims.push_back(claim);
+                self.victims.push(claim);
                 Verdict::Claimed
             }
             Err(Kept::Pinned) => Verdict::Skipped,
@@ -86,19 +88,25 @@ impl<K, V> Search<'_, K, V> {
 }
 
 impl Order {
-    /// Claims victims that cover the request. If it cannot, it claims nothing and returns the bytes
-    /// that were evictable, and every pinned block that it wanted is watched.
+    /// Claims `victims` that cover the request. If it cannot, it claims nothing and returns the
+    /// bytes that were evictable, and every pinned block that it wanted is watched.
     pub(crate) fn select<K, V>(
         &mut self,
-        table: &Table<K, V>,
-        ids: &Ids,
+        (table, ids): (&Table<K, V>, &Ids),
         request: &Request,
+        victims: &mut Victims,
     ) -> Result<(), u64> {
-        self.victims.shrink_to(KEPT_SCRATCH);
         let mut heed_hits = self.defers_hits;
         loop {
-            let mut search =
-                Search { table, ids, request, heed_hits, incomplete: false, claimed_bytes: 0 };
+            let mut search = Search {
+                table,
+                ids,
+                request,
+                heed_hits,
+                incomplete: false,
+                victims,
+                claimed_bytes: 0,
+            };
             if self.parked.has_queued() {
                 self.search_parked(&mut search);
             }
@@ -108,11 +116,26 @@ impl Order {
             if search.is_done() {
                 return Ok(());
             }
-            self.spare(table);
+            self.spare(table, search.victims);
             if !search.incomplete {
+                self.ceiling = Some(Request { bytes: search.claimed_bytes, ..*request });
                 return Err(search.claimed_bytes);
             }
             heed_hits = false;
+        }
+    }
+
+    /// Refuses without a search if an earlier one shows that it would fail. The error is the most
+    /// that it could find.
+    #[inline]
+    pub(crate) fn check_ceiling(&self, request: &Request) -> Result<(), u64> {
+        match self.ceiling {
+            Some(ceiling @ Request { bytes, .. })
+                if request.bytes > bytes && ceiling == Request { bytes, ..*request } =>
+            {
+                Err(bytes)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -133,15 +156,9 @@ impl Order {
         self.bytes - (u128::from(self.bytes) * u128::from(kept) / u128::from(seen.max(1))) as u64
     }
 
-    /// The selection's next block. The caller takes them all.
-    #[inline]
-    pub(crate) fn next_victim(&mut self) -> Option<Claim> {
-        self.victims.pop_front()
-    }
-
     /// Undoes a selection.
-    pub(crate) fn spare<K, V>(&mut self, table: &Table<K, V>) {
-        while let Some(claim) = self.next_victim() {
+    pub(crate) fn spare<K, V>(&mut self, table: &Table<K, V>, victims: &mut Victims) {
+        for claim in victims.drain(..) {
             self.available(claim.id());
             table.unclaim(claim);
         }
@@ -152,7 +169,7 @@ impl Order {
         while !search.is_done()
             && let Some(block) = self.parked.dequeue(dataset, may_write)
         {
-            if search.try_claim(block, &mut self.victims) == Verdict::Hit {
+            if search.try_claim(block) == Verdict::Hit {
                 self.unpark(block, search.table.header(block));
             }
         }
@@ -160,7 +177,8 @@ impl Order {
     }
 
     fn search_evictor<K, V>(&mut self, search: &mut Search<'_, K, V>) {
-        let Self { evictor, roll, offers, victims, .. } = self;
+        let Self { evictor, roll, .. } = self;
+        let mut offers = SmallVec::<[Offer; 16]>::new();
         let request = search.request;
         let mut honest = true;
         let mut offer = |block| {
@@ -170,37 +188,32 @@ impl Order {
             }
             roll.put(block, Place::Offered);
             let barred = request.bars(roll.group(block));
-            offers.push((
-                block,
-                if barred { Verdict::Skipped } else { search.try_claim(block, victims) },
-            ));
+            offers.push((block, if barred { Verdict::Skipped } else { search.try_claim(block) }));
             if search.is_done() { Break(()) } else { Continue(()) }
         };
         let returned = contain(|| evictor.propose(&mut offer)).is_some();
 
-        self.offers.iter().for_each(|&(block, _)| self.roll.put(block, Place::Tracked));
-        if !(returned && honest && (search.is_done() || self.offers.len() == self.tracked)) {
+        offers.iter().for_each(|&(block, _)| self.roll.put(block, Place::Tracked));
+        if !(returned && honest && (search.is_done() || offers.len() == self.tracked)) {
             self.replace_evictor();
             search.incomplete = true;
         }
-        self.follow_up(search);
+        self.follow_up(&offers, search);
     }
 
     /// Reports deferred hits, and parks a long run of skipped blocks.
     #[inline]
-    fn follow_up<K, V>(&mut self, search: &Search<'_, K, V>) {
-        let count = |wanted| self.offers.iter().filter(|&&(_, verdict)| verdict == wanted).count();
-        let parking = self.offers.len() > TOLERATED_SKIPS
+    fn follow_up<K, V>(&mut self, offers: &[Offer], search: &Search<'_, K, V>) {
+        let count = |wanted| offers.iter().filter(|&&(_, verdict)| verdict == wanted).count();
+        let parking = offers.len() > TOLERATED_SKIPS
             && count(Verdict::Skipped) > count(Verdict::Claimed) + TOLERATED_SKIPS;
-        for index in 0..self.offers.len() {
-            match self.offers[index] {
-                (block, Verdict::Hit) => self.touch(block, search.table),
+        for &(block, verdict) in offers {
+            match verdict {
+                Verdict::Hit => self.touch(block, search.table),
                 // Claimed blocks too: if they are spared, they must keep their place in the run.
-                (block, _) if parking => self.park(block),
+                _ if parking => self.park(block),
                 _ => {}
             }
         }
-        self.offers.clear();
-        self.offers.shrink_to(KEPT_SCRATCH);
     }
 }

@@ -7,7 +7,7 @@ use ebbpool_pool::{Demand, Reclaim};
 use super::remove::Departed;
 use super::{State, Store, backoff};
 use crate::contain::contain;
-use crate::order::{Backing, Request};
+use crate::order::{Backing, Request, Victims};
 use crate::table::{Claim, Pin};
 use crate::tier::DiskCopy;
 use crate::{BlockId, Departure, Key, StorageLevel};
@@ -75,20 +75,28 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     }
 
     #[inline]
-    fn select(&self, state: &mut State<K, V>, request: &Request) -> Result<(), u64> {
+    fn select(
+        &self,
+        state: &mut State<K, V>,
+        request: &Request,
+        victims: &mut Victims,
+    ) -> Result<(), u64> {
         self.report_all_hits(state);
-        state.order.select(&self.table, &state.ids, request)
+        state.order.select((&self.table, &state.ids), request, victims)
     }
 
     /// Returns the bytes freed, which are still charged, and the number of victims.
     #[inline]
     fn evict_run(&self, request: &Request, inserting: bool) -> Result<(u64, u64), u64> {
         let mut state = if inserting { backoff::lock(&self.state) } else { self.state.lock() };
-        self.select(&mut state, request)?;
-        let first = state.order.next_victim().expect("a request is for at least a byte");
+        state.order.check_ceiling(request)?;
+        let mut victims = Victims::new();
+        self.select(&mut state, request, &mut victims)?;
+        let mut claims = victims.drain(..);
+        let first = claims.next().expect("a request is for at least a byte");
         // Most runs are one block, and allocate nothing.
         let (first, mut rest) = (self.evict_claimed(&mut state, first), Vec::new());
-        while let Some(claim) = state.order.next_victim() {
+        for claim in claims {
             rest.push(self.evict_claimed(&mut state, claim));
         }
         drop(state);
@@ -168,10 +176,10 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
     fn evictable(&self, demand: &Demand<'_>) -> u64 {
         let Some(_nested) = Nested::enter() else { return 0 };
         let mut state = self.store.state.lock();
-        let request = self.request(demand);
-        match self.store.select(&mut state, &request) {
+        let (request, mut victims) = (self.request(demand), Victims::new());
+        match self.store.select(&mut state, &request, &mut victims) {
             Ok(()) => {
-                state.order.spare(&self.store.table);
+                state.order.spare(&self.store.table, &mut victims);
                 state.order.estimate_evictable(&self.store.table, &request).max(request.bytes)
             }
             Err(evictable) => evictable,

@@ -255,3 +255,20 @@ fn blocks_that_cannot_be_evicted_are_not_passed_over_again_and_again() {
         }
     }
 }
+
+#[test]
+fn a_refusal_is_not_worked_out_again_until_something_has_changed() {
+    let (budget, offers) = (Budget::new(1000), Arc::default());
+    let cache = Cache::new(&budget, Counting(Box::new(Lru::default()), Arc::clone(&offers)));
+    fill(&cache, 0..900, 1);
+    let pinned = cache.get(&0).unwrap();
+    assert!((0..100).all(|_| budget.work().try_grow(1000).is_err()));
+    assert_eq!(offers.load(Relaxed), 900);
+
+    fill(&cache, [900], 100);
+    budget.work().try_grow(999).expect("the new block counts");
+    fill(&cache, 1..900, 1);
+    assert!(budget.work().try_grow(1000).is_err());
+    drop(pinned);
+    budget.work().try_grow(1000).expect("so does the block that was pinned");
+}
