@@ -71,7 +71,8 @@ const OPERATIONS: &[(&str, Operation)] = &[
             black_box(&mut memory).shrink(REQUEST);
         })
     }),
-    ("Grow and shrink with no room for a lease", |pool, ops| {
+    ("Grow and shrink without a lease", |pool, ops| {
+        // `Elastic` allows no lease in its headroom.
         let (_hog, mut memory) = (pool.hog(REQUEST), pool.task().reservation("sort"));
         timed(ops, |_| {
             memory.grow(REQUEST).unwrap();

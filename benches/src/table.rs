@@ -60,8 +60,20 @@ impl std::fmt::Debug for Table {
 struct Contender<'a> {
     name: String,
     run: Box<dyn FnMut(u64) -> Duration + 'a>,
-    /// How many operations fill a turn; 0 if the command line leaves the contender out.
-    ops: u64,
+}
+
+impl Contender<'_> {
+    /// How many operations fill a turn, or as many as its set-up leaves time for.
+    fn calibrate(&mut self) -> u64 {
+        let mut ops = 1;
+        loop {
+            let start = Instant::now();
+            if (self.run)(ops) >= TURN || (ops > 1 && start.elapsed() >= 10 * TURN) {
+                return ops;
+            }
+            ops *= 2;
+        }
+    }
 }
 
 /// One piece of work. The first contender is ours, and is set against the best of the rest.
@@ -83,7 +95,7 @@ impl<'a> Row<'a> {
         name: impl Into<String>,
         run: impl FnMut(u64) -> Duration + 'a,
     ) -> Self {
-        self.contenders.push(Contender { name: name.into(), run: Box::new(run), ops: 0 });
+        self.contenders.push(Contender { name: name.into(), run: Box::new(run) });
         self
     }
 
@@ -96,26 +108,26 @@ impl<'a> Row<'a> {
     pub fn time(mut self) {
         let mut group = self.table.criterion.benchmark_group(&self.work);
         group.sampling_mode(SamplingMode::Flat);
-        for Contender { name, run, ops: turn } in &mut self.contenders {
+        let mut left_out = false;
+        for Contender { name, run } in &mut self.contenders {
+            let mut ran = false;
             group.bench_function(&*name, |bencher| {
-                bencher.iter_custom(|ops| {
-                    let start = Instant::now();
-                    let time = run(ops);
-                    *turn = (ops as f64 * TURN.div_duration_f64(start.elapsed())).ceil() as u64;
-                    time
-                });
+                ran = true;
+                bencher.iter_custom(&mut *run);
             });
+            left_out |= !ran;
         }
         group.finish();
 
         let mut contenders = std::mem::take(&mut self.contenders);
-        if contenders.iter().any(|contender| contender.ops == 0) {
+        if left_out {
             return;
         }
+        let turns: Vec<_> = contenders.iter_mut().map(Contender::calibrate).collect();
         let mut times = vec![Vec::new(); contenders.len()];
         for _ in 0..ROUNDS {
-            for (Contender { run, ops, .. }, times) in contenders.iter_mut().zip(&mut times) {
-                times.push(run(*ops).as_nanos() as f64 / *ops as f64);
+            for ((contender, &ops), times) in contenders.iter_mut().zip(&turns).zip(&mut times) {
+                times.push((contender.run)(ops).as_nanos() as f64 / ops as f64);
             }
         }
         let median = |mut times: Vec<f64>| {

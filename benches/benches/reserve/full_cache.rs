@@ -58,7 +58,7 @@ pub(crate) fn pairs_beside_inserts(table: &mut Table) {
     table
         .row("Pair with the cache full and a thread inserting")
         .contender("ebbpool", |ops| {
-            let insert = |key| drop(cache.insert_weighted(key, key, BLOCK).unwrap());
+            let insert = |key| cache.insert_weighted(key, key, BLOCK).unwrap();
             ours.beside(insert, || {
                 on_threads(1, ops, |_| {
                     let mut memory = manager.task("query").reservation("sort");

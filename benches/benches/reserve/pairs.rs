@@ -1,4 +1,4 @@
-//! Memory is ample, and each thread has a task of its own.
+//! Beside DataFusion's pools. Each thread has a task of its own.
 
 use std::hint::black_box;
 use std::num::NonZero;
@@ -7,8 +7,8 @@ use std::sync::Arc;
 use datafusion_execution::memory_pool::{
     GreedyMemoryPool, MemoryConsumer, MemoryPool, TrackConsumersPool,
 };
-use ebbpool::{GIB, KIB, MemoryManager};
-use ebbpool_benches::{Table, on_threads, thread_counts};
+use ebbpool::{GIB, KIB, Lru, MIB, MemoryManager};
+use ebbpool_benches::{Row, Table, on_threads, thread_counts};
 
 const BUDGET: u64 = 16 * GIB;
 const REQUEST: u64 = 4 * KIB;
@@ -25,31 +25,38 @@ fn manager() -> MemoryManager {
 
 pub(crate) fn pairs(table: &mut Table) {
     for (threads, label) in thread_counts(&[1, 2, 8, 64]) {
-        let (manager, greedy) = (manager(), greedy());
         let (must, aim) = if threads == 1 { (2.0, 5.0) } else { (8.0, 20.0) };
-        table
-            .row(format!("Grow and shrink pair, {label}"))
-            .contender("ebbpool", |ops| {
-                on_threads(threads, ops, |_| {
-                    let mut memory = manager.task("query").reservation("sort");
-                    move |_| {
-                        black_box(&mut memory).try_grow(black_box(REQUEST)).unwrap();
-                        black_box(&mut memory).shrink(black_box(REQUEST));
-                    }
-                })
-            })
-            .contender("GreedyMemoryPool", |ops| {
-                on_threads(threads, ops, |_| {
-                    let mut memory = MemoryConsumer::new("sort").register(&greedy);
-                    move |_| {
-                        black_box(&mut memory).try_grow(black_box(REQUEST as usize)).unwrap();
-                        black_box(&mut memory).shrink(black_box(REQUEST as usize));
-                    }
-                })
-            })
-            .goal(must, aim)
-            .time();
+        let row = table.row(format!("Grow and shrink pair, {label}")).goal(must, aim);
+        time_pairs(row, &manager(), threads);
     }
+
+    let manager = MemoryManager::new(64 * MIB).unwrap();
+    let cache = manager.cache::<u64, ()>(Lru::default());
+    (0..64 * MIB / REQUEST).for_each(|key| cache.insert_weighted(key, (), REQUEST).unwrap());
+    time_pairs(table.row("Pair with the cache full and at rest"), &manager, 1);
+}
+
+fn time_pairs(row: Row<'_>, manager: &MemoryManager, threads: usize) {
+    let greedy = greedy();
+    row.contender("ebbpool", |ops| {
+        on_threads(threads, ops, |_| {
+            let mut memory = manager.task("query").reservation("sort");
+            move |_| {
+                black_box(&mut memory).try_grow(black_box(REQUEST)).unwrap();
+                black_box(&mut memory).shrink(black_box(REQUEST));
+            }
+        })
+    })
+    .contender("GreedyMemoryPool", |ops| {
+        on_threads(threads, ops, |_| {
+            let mut memory = MemoryConsumer::new("sort").register(&greedy);
+            move |_| {
+                black_box(&mut memory).try_grow(black_box(REQUEST as usize)).unwrap();
+                black_box(&mut memory).shrink(black_box(REQUEST as usize));
+            }
+        })
+    })
+    .time();
 }
 
 pub(crate) fn ramps(table: &mut Table) {

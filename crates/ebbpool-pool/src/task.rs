@@ -3,13 +3,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use ebbpool_policy::Claim;
-use ebbpool_sync::Mutex;
+
 use ebbpool_sync::atomic::Ordering::Relaxed;
 use ebbpool_sync::atomic::{AtomicBool, AtomicU64};
-use slab::Slab;
+
 use smol_str::SmolStr;
 
-use crate::accounting::{Flag, Held, Holding, Meter};
+use crate::accounting::{Flag, Held, Holding, Meters};
 use crate::pool::Shared;
 use crate::report::{Peak, Tally};
 use crate::request::{Request, Style, Want};
@@ -40,7 +40,7 @@ pub(crate) struct TaskState {
     // For reports only.
     pub(crate) id: u64,
     pub(crate) name: SmolStr,
-    pub(crate) meters: Mutex<Slab<Arc<Meter>>>,
+    pub(crate) meters: Meters,
     pub(crate) peak: Peak,
     pub(crate) tally: Tally,
 }
@@ -178,7 +178,7 @@ impl TaskBuilder {
             rank: Rank::default(),
             id: pool.next_id(),
             name: self.name,
-            meters: Mutex::default(),
+            meters: Meters::default(),
             peak: Peak::default(),
             tally: Tally::default(),
             pool,

@@ -4,7 +4,7 @@ use ebbpool_policy::Claim;
 use ebbpool_sync::AsymmetricFence;
 use smol_str::SmolStr;
 
-use super::{Free, Meter, Window};
+use super::{Free, Meter, Pace, Window};
 use crate::task::TaskState;
 
 /// The first grow goes without a lease: many reservations never have a second.
@@ -23,24 +23,23 @@ pub(crate) struct Balance {
     meter: Arc<Meter>,
     fence: AsymmetricFence,
     task: Arc<TaskState>,
-    /// The meter's place in the task's list.
-    key: usize,
+    /// What it has given back outside a lease since it last grew.
+    released: u64,
     grows_until_lease: u16,
     /// Whether the arbiter may have a record of a lease.
     has_leased: bool,
 }
 
 impl Balance {
+    #[inline]
     pub(crate) fn new(task: Arc<TaskState>, name: SmolStr) -> Self {
-        let meter = Arc::new(Meter::new(name));
-        let key = task.meters.lock().insert(meter.clone());
         Self {
             size: 0,
             window: Window::CLOSED,
-            meter,
+            meter: task.meters.add(name),
             fence: task.pool.fence,
             task,
-            key,
+            released: 0,
             grows_until_lease: GROWS_BEFORE_A_LEASE,
             has_leased: false,
         }
@@ -95,9 +94,10 @@ impl Balance {
             return false;
         }
         self.set_size(self.size + claim.bytes);
+        let released = std::mem::take(&mut self.released);
         match self.grows_until_lease.checked_sub(1) {
             Some(fewer) => self.grows_until_lease = fewer,
-            None => self.open_lease(claim.bytes),
+            None => self.open_lease(Pace { bytes: claim.bytes, released }),
         }
         self.task.announce();
         true
@@ -107,6 +107,7 @@ impl Balance {
     #[inline]
     pub(crate) fn shrink_directly(&mut self, bytes: u64) -> Free {
         let booked = self.end_lease();
+        self.released = self.released.saturating_add(bytes);
         self.set_size(self.size - bytes);
         self.task.pool.unbook(&self.task, booked - self.size)
     }
@@ -134,9 +135,9 @@ impl Balance {
     }
 
     /// Opens a lease if the arbiter is free: waiting for it would cost more than a lease saves.
-    fn open_lease(&mut self, bytes: u64) {
+    fn open_lease(&mut self, pace: Pace) {
         let Some(mut arbiter) = self.task.pool.try_arbiter() else { return };
-        match arbiter.open_lease(&self.task, &self.meter, bytes) {
+        match arbiter.open_lease(&self.task, &self.meter, pace) {
             Some(window) => (self.window, self.has_leased) = (window, true),
             None => self.grows_until_lease = GROWS_AFTER_REFUSAL,
         }
@@ -169,7 +170,7 @@ impl Balance {
 
 impl Drop for Balance {
     fn drop(&mut self) {
-        self.task.meters.lock().remove(self.key);
+        self.task.meters.remove(&self.meter);
         if self.has_leased {
             self.task.pool.arbiter().forget_lease(&self.meter);
         }

@@ -17,77 +17,12 @@
 use std::sync::Arc;
 
 use ebbpool_policy::{Claim, Load};
-use ebbpool_sync::atomic::AtomicU64;
-use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use ebbpool_sync::{AsymmetricFence, CachePadded};
-use smol_str::SmolStr;
+use ebbpool_sync::atomic::Ordering::Relaxed;
 
-use super::Held;
+use super::{Held, Meter};
 use crate::pool::Shared;
-use crate::report::{Peak, Tally};
+
 use crate::task::TaskState;
-
-const OPEN: u64 = u64::MAX;
-const CLOSING: u64 = u64::MAX - 1;
-/// The owner has accounted for the lease, or there has never been one.
-const ENDED: u64 = u64::MAX - 2;
-
-/// The part of a reservation that other threads can see.
-pub(crate) struct Meter {
-    words: CachePadded<Words>,
-    pub(crate) name: SmolStr,
-    pub(crate) tally: Tally,
-}
-
-struct Words {
-    /// Written by the owner alone.
-    size: AtomicU64,
-    /// `OPEN`, `CLOSING`, `ENDED`, or the bytes that the arbiter left booked.
-    state: AtomicU64,
-    /// The largest size that the owner has shrunk from.
-    peak: Peak,
-}
-
-impl Meter {
-    pub(crate) fn new(name: SmolStr) -> Self {
-        let words =
-            Words { size: AtomicU64::new(0), state: AtomicU64::new(ENDED), peak: Peak::default() };
-        Self { words: CachePadded::new(words), name, tally: Tally::default() }
-    }
-
-    /// Acquire: what the owner freed before shrinking is freed before we hand the bytes on.
-    pub(crate) fn size(&self) -> u64 {
-        self.words.size.load(Acquire)
-    }
-
-    pub(crate) fn peak(&self) -> u64 {
-        self.words.peak.get().max(self.size())
-    }
-
-    #[inline]
-    pub(crate) fn set_size(&self, size: u64) {
-        self.words.size.store(size, Release);
-    }
-
-    #[inline]
-    pub(crate) fn note_peak(&self, size: u64) {
-        self.words.peak.raise_as_owner(size);
-    }
-
-    /// The owner's steps 1 to 3. Returns whether the lease covers the new size.
-    #[inline]
-    pub(crate) fn publish(&self, size: u64, fence: AsymmetricFence) -> bool {
-        self.set_size(size);
-        fence.light();
-        // Relaxed: the fences order it, and any other state is read again by `end`.
-        self.words.state.load(Relaxed) == OPEN
-    }
-
-    /// The owner's step 4. Returns the bytes that the arbiter left booked, if it got in first.
-    pub(crate) fn end(&self) -> Option<u64> {
-        Some(self.words.state.swap(ENDED, AcqRel)).filter(|&state| state < ENDED)
-    }
-}
 
 /// The sizes that a reservation's lease covers. The owner's private copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,14 +41,30 @@ impl Window {
     /// The least surplus worth opening with, where there is room.
     const STEP: u64 = 64 << 10;
 
-    /// A window around `size` for requests of about `bytes`, if a small part of what is `free`
-    /// makes a useful one. The surplus grows with the size, so a ramp renews its lease rarely.
-    pub(crate) fn around(size: u64, bytes: u64, free: u64, below_cap: u64) -> Option<Self> {
-        let span = Self::SPAN.max(4 * bytes).min(free / 4);
-        let surplus = Self::STEP.max(4 * size).min(span / 2).min(below_cap / 2);
+    /// A window around `size` for requests of about `bytes`, if there is room for a useful one.
+    ///
+    /// The surplus grows with the size, so a ramp renews its lease rarely. It is a small part of
+    /// what is `free`, or else what the reservation has just `released`: beside a full cache that
+    /// is all the free memory there is.
+    pub(crate) fn around(size: u64, pace: Pace, free: u64, below_cap: u64) -> Option<Self> {
+        let Pace { bytes, released } = pace;
+        let most = Self::SPAN.max(4 * bytes);
+        let span = most.min(released.max(free / 4));
+        let ample = Self::STEP.max(4 * size).min(span / 2).min(free / 8);
+        let retaken = released.min(span).saturating_sub(bytes).min(free);
+        let surplus = ample.max(retaken).min(below_cap / 2);
         let high = size + surplus;
-        (surplus >= bytes).then(|| Self { low: high.saturating_sub(span), high })
+        (surplus.max(released) >= bytes).then(|| Self { low: high.saturating_sub(span), high })
     }
+}
+
+/// How a reservation has been moving, outside any lease.
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    /// Its latest grow.
+    pub(crate) bytes: u64,
+    /// What it gave back just before that, if anything.
+    pub(crate) released: u64,
 }
 
 /// The arbiter's record of a lease. It outlives the lease until the next settle.
@@ -121,26 +72,6 @@ pub(crate) struct Lease {
     pub(crate) task: Arc<TaskState>,
     pub(crate) meter: Arc<Meter>,
     pub(crate) booked: u64,
-}
-
-impl Lease {
-    /// Relaxed: the owner is the caller, and the arbiter's lock publishes it to settlers.
-    pub(crate) fn open(&mut self, window: Window) {
-        self.booked = window.high;
-        self.meter.words.state.store(OPEN, Relaxed);
-    }
-
-    /// The arbiter's step 1. Returns whether the lease was open.
-    pub(crate) fn start_closing(&self) -> bool {
-        self.meter.words.state.compare_exchange(OPEN, CLOSING, AcqRel, Acquire).is_ok()
-    }
-
-    /// The arbiter's steps 3 and 4. Returns the credit, unless the owner has got in first.
-    pub(crate) fn finish_closing(&self) -> Option<u64> {
-        let size = self.meter.size();
-        let closed = self.meter.words.state.compare_exchange(CLOSING, size, AcqRel, Acquire);
-        closed.ok().map(|_| self.booked - size)
-    }
 }
 
 impl Shared {

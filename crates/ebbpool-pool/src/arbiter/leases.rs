@@ -6,25 +6,25 @@ use ebbpool_policy::Load;
 use ebbpool_sync::atomic::Ordering::Relaxed;
 
 use super::Arbiter;
-use crate::accounting::{Alert, Lease, Meter, Queueing, View, Window};
+use crate::accounting::{Alert, Lease, Meter, Pace, Queueing, View, Window};
 use crate::task::TaskState;
 
 impl Arbiter<'_> {
-    /// Books a surplus for a reservation that has just grown by `bytes`, if there is room.
+    /// Books a surplus for a reservation that has just grown, if there is room.
     pub(crate) fn open_lease(
         &mut self,
         task: &Arc<TaskState>,
         meter: &Arc<Meter>,
-        bytes: u64,
+        pace: Pace,
     ) -> Option<Window> {
         let pool = self.pool;
         if !self.books.queue.is_empty() || task.is_cancelled() {
             return None;
         }
         let view @ View { load, free, held, .. } = pool.view(task);
-        let (size, cap) = (meter.size(), pool.terms_for(task, &view, &task.claim(bytes)).cap);
+        let (size, cap) = (meter.size(), pool.terms_for(task, &view, &task.claim(pace.bytes)).cap);
         let below_cap = cap.saturating_sub(held.bytes());
-        let window = Window::around(size, bytes, free.bytes().try_into().ok()?, below_cap)?;
+        let window = Window::around(size, pace, free.bytes().try_into().ok()?, below_cap)?;
         let surplus = window.high - size;
         let with_lease = Load { execution: load.execution + surplus, ..load };
         if !pool.would_allow(&with_lease, task.per_weight(held.bytes() + surplus)) {
@@ -44,7 +44,8 @@ impl Arbiter<'_> {
         }
         pool.ledger.meet();
         let record = || Lease { task: task.clone(), meter: meter.clone(), booked: 0 };
-        self.books.leases.entry(address(meter)).or_insert_with(record).open(window);
+        self.books.leases.entry(address(meter)).or_insert_with(record).booked = window.high;
+        meter.open();
         Some(window)
     }
 
@@ -62,16 +63,16 @@ impl Arbiter<'_> {
         }
         let pool = self.pool;
         let mut leases = std::mem::take(&mut self.books.leases);
-        leases.retain(|_, lease| lease.start_closing());
+        leases.retain(|_, lease| lease.meter.start_closing());
         if !leases.is_empty() {
             pool.fence.heavy();
         }
         // No record is the last owner of its task: a reservation that has had a lease takes the
         // arbiter before it lets go of its own.
         for lease in leases.values() {
-            if let Some(credit) = lease.finish_closing() {
+            if let Some(size) = lease.meter.finish_closing() {
                 pool.note_lease_peaks(&lease.task, &lease.meter, lease.booked);
-                pool.unbook(&lease.task, credit);
+                pool.unbook(&lease.task, lease.booked - size);
             }
         }
         self.note_if_no_leases();

@@ -95,9 +95,10 @@ impl Refusal {
         self.holders.get_or_init(|| {
             let mut all = Vec::new();
             for task in self.pool.live_tasks() {
-                let meters = task.meters.lock();
-                let sizes = meters.iter().map(|(_, meter)| (meter.size(), meter.name.clone()));
-                all.extend(sizes.map(|(bytes, name)| (bytes, Some(task.name.clone()), name)));
+                all.extend(
+                    task.meters
+                        .map(|meter| (meter.size(), Some(task.name.clone()), meter.name.clone())),
+                );
             }
             let caches = self.pool.accounts.roll().members;
             all.extend(caches.iter().map(|(cache, _)| (cache.held(), None, cache.name.clone())));

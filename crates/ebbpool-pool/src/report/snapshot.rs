@@ -121,14 +121,12 @@ impl Snapshot {
 
 impl TaskSnapshot {
     fn take(task: &TaskState) -> Self {
-        let consumers: Vec<_> = (task.meters.lock().iter())
-            .map(|(_, meter)| ConsumerSnapshot {
-                name: meter.name.to_string(),
-                bytes: meter.size(),
-                peak: meter.peak(),
-                activity: meter.tally.get(),
-            })
-            .collect();
+        let consumers = task.meters.map(|meter| ConsumerSnapshot {
+            name: meter.name.to_string(),
+            bytes: meter.size(),
+            peak: meter.peak(),
+            activity: meter.tally.get(),
+        });
         let bytes = consumers.iter().map(|consumer| consumer.bytes).fold(0, u64::saturating_add);
         Self {
             name: task.name.to_string(),

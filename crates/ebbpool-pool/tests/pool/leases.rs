@@ -55,6 +55,23 @@ fn pairs_inside_a_lease_consult_nobody_and_a_revoked_lease_returns() {
 }
 
 #[test]
+fn a_reservation_beside_a_full_cache_leases_what_it_has_released_and_gives_that_up() {
+    let policy = Arc::new(Counted::default());
+    let pool = pool_with(1000, policy.clone());
+    let cache = Shelf::new(&pool, "cache", &[100; 10]);
+    let mut memory = pool.holder("sort", 0);
+    let mut round = || {
+        (0..2).for_each(|_| memory.grow(50).unwrap());
+        memory.free();
+        policy.0.load(SeqCst)
+    };
+    let consultations: Vec<_> = (0..40).map(|_| round()).collect();
+    assert_eq!(consultations[20], consultations[39]);
+    cache.put(100).unwrap();
+    assert_eq!(pool.held(), (0, 1000));
+}
+
+#[test]
 fn a_ramp_renews_its_lease_rarely() {
     let policy = Arc::new(Counted::default());
     let pool = pool_with(1 << 30, policy.clone());

@@ -1,0 +1,120 @@
+//! The part of a reservation that other threads can see, and both sides' steps on its lease.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use ebbpool_sync::atomic::AtomicU64;
+use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use ebbpool_sync::{AsymmetricFence, Mutex};
+use smallvec::SmallVec;
+use smol_str::SmolStr;
+
+use crate::report::{Peak, Tally};
+
+const OPEN: u64 = u64::MAX;
+const CLOSING: u64 = u64::MAX - 1;
+/// The owner has accounted for the lease, or there has never been one.
+const ENDED: u64 = u64::MAX - 2;
+
+/// The three words of the fast path lie between fields that rarely change, which keeps other
+/// allocations off their cache lines. Aligning them instead makes the allocation four times slower.
+#[repr(C)]
+pub(crate) struct Meter {
+    pub(crate) name: SmolStr,
+    pub(crate) tally: Tally,
+    /// Written by the owner alone.
+    size: AtomicU64,
+    /// `OPEN`, `CLOSING`, `ENDED`, or the bytes that the arbiter left booked.
+    state: AtomicU64,
+    /// The largest size that the owner has shrunk from.
+    peak: Peak,
+    /// Its index in [`Meters`], under that lock.
+    place: AtomicUsize,
+    padding: [u64; 7],
+}
+
+impl Meter {
+    /// Acquire: what the owner freed before shrinking is freed before we hand the bytes on.
+    pub(crate) fn size(&self) -> u64 {
+        self.size.load(Acquire)
+    }
+
+    pub(crate) fn peak(&self) -> u64 {
+        self.peak.get().max(self.size())
+    }
+
+    #[inline]
+    pub(crate) fn set_size(&self, size: u64) {
+        self.size.store(size, Release);
+    }
+
+    #[inline]
+    pub(crate) fn note_peak(&self, size: u64) {
+        self.peak.raise_as_owner(size);
+    }
+
+    /// The owner's steps 1 to 3. Returns whether the lease covers the new size.
+    #[inline]
+    pub(crate) fn publish(&self, size: u64, fence: AsymmetricFence) -> bool {
+        self.set_size(size);
+        fence.light();
+        // Relaxed: the fences order it, and any other state is read again by `end`.
+        self.state.load(Relaxed) == OPEN
+    }
+
+    /// The owner's step 4. Returns the bytes that the arbiter left booked, if it got in first.
+    pub(crate) fn end(&self) -> Option<u64> {
+        Some(self.state.swap(ENDED, AcqRel)).filter(|&state| state < ENDED)
+    }
+
+    /// Relaxed: the owner is the caller, and the arbiter's lock publishes it to settlers.
+    pub(crate) fn open(&self) {
+        self.state.store(OPEN, Relaxed);
+    }
+
+    /// The arbiter's step 1. Returns whether the lease was open.
+    pub(crate) fn start_closing(&self) -> bool {
+        self.state.compare_exchange(OPEN, CLOSING, AcqRel, Acquire).is_ok()
+    }
+
+    /// The arbiter's steps 3 and 4. Returns the size, unless the owner has got in first.
+    pub(crate) fn finish_closing(&self) -> Option<u64> {
+        let size = self.size();
+        self.state.compare_exchange(CLOSING, size, AcqRel, Acquire).ok().map(|_| size)
+    }
+}
+
+/// The meters of one task's reservations, for reports.
+#[derive(Default)]
+pub(crate) struct Meters(Mutex<SmallVec<[Arc<Meter>; 2]>>);
+
+impl Meters {
+    #[inline]
+    pub(super) fn add(&self, name: SmolStr) -> Arc<Meter> {
+        let meter = Arc::new(Meter {
+            name,
+            tally: Tally::default(),
+            size: AtomicU64::new(0),
+            state: AtomicU64::new(ENDED),
+            peak: Peak::default(),
+            place: AtomicUsize::new(0),
+            padding: Default::default(),
+        });
+        let mut meters = self.0.lock();
+        meter.place.store(meters.len(), Relaxed);
+        meters.push(meter.clone());
+        meter
+    }
+
+    #[inline]
+    pub(super) fn remove(&self, meter: &Meter) {
+        let mut meters = self.0.lock();
+        let place = meter.place.load(Relaxed);
+        meters.swap_remove(place);
+        meters.get(place).into_iter().for_each(|moved| moved.place.store(place, Relaxed));
+    }
+
+    pub(crate) fn map<T>(&self, read: impl Fn(&Meter) -> T) -> Vec<T> {
+        self.0.lock().iter().map(|meter| read(meter)).collect()
+    }
+}
