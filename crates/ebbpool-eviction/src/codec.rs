@@ -6,6 +6,23 @@ use ebbpool_pool::BoxError;
 ///
 /// It runs with no lock held, on the thread that needs the memory or the block. An error or a
 /// panic while a block is evicted loses that block and nothing else.
+///
+/// ```
+/// # use std::borrow::Cow;
+/// # use ebbpool_eviction::Codec;
+/// # use ebbpool_pool::BoxError;
+/// struct Utf8;
+///
+/// impl Codec<String> for Utf8 {
+///     fn encode<'a>(&self, text: &'a String) -> Result<Cow<'a, [u8]>, BoxError> {
+///         Ok(text.as_bytes().into())
+///     }
+///
+///     fn decode(&self, bytes: Vec<u8>) -> Result<String, BoxError> {
+///         Ok(String::from_utf8(bytes)?)
+///     }
+/// }
+/// ```
 pub trait Codec<V>: Send + Sync + 'static {
     /// The bytes to write. A value that is bytes already can lend them.
     ///

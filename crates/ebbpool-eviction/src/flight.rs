@@ -9,7 +9,7 @@ use hashbrown::HashTable;
 use crate::Handle;
 use crate::table::KeyHash;
 
-/// Names one caller's turn at loading a key.
+/// Names a flight.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Ticket {
     hash: KeyHash,
@@ -27,13 +27,41 @@ pub(crate) struct Waiter<K, V> {
 pub(crate) struct Flight<K, V> {
     pub(crate) key: K,
     pub(crate) ticket: Ticket,
-    /// The thread of a blocking loader, which must not wait for itself.
-    pub(crate) thread: Option<usize>,
+    /// The thread of the latest loader, if that blocks. It must not wait for itself.
+    thread: Option<usize>,
+    /// How many callers have joined in because it was slow.
+    relief: u64,
     waiters: Vec<Weak<Waiter<K, V>>>,
 }
 
+/// What a caller does about a key that is not in memory.
+pub(crate) enum Entry<K, V> {
+    Wait(Arc<Waiter<K, V>>),
+    Load(Ticket),
+}
+
+/// A flight, and its latest loader.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Awaited(Ticket, u64);
+
 impl<K, V> Flight<K, V> {
-    pub(crate) fn enrol(&mut self) -> Arc<Waiter<K, V>> {
+    /// A caller waits, unless it has waited for this very loader before: only the deadline ends such a
+    /// wait. It then loads beside the slow loader, and whichever finishes first ends the flight.
+    pub(crate) fn enter(
+        &mut self,
+        thread: Option<usize>,
+        awaited: &mut Option<Awaited>,
+    ) -> Entry<K, V> {
+        let now = Awaited(self.ticket, self.relief);
+        if awaited.replace(now) == Some(now) || (thread.is_some() && thread == self.thread) {
+            (self.thread, self.relief) = (thread, self.relief + 1);
+            Entry::Load(self.ticket)
+        } else {
+            Entry::Wait(self.enrol())
+        }
+    }
+
+    fn enrol(&mut self) -> Arc<Waiter<K, V>> {
         if self.waiters.len() == self.waiters.capacity() {
             // Cancelled waiters must not pile up behind a loader that has stalled.
             self.waiters.retain(|waiter| waiter.strong_count() > 0);
@@ -87,7 +115,7 @@ impl<K, V> Flights<K, V> {
     pub(crate) fn start(&mut self, hash: KeyHash, key: K, thread: Option<usize>) -> Ticket {
         self.last_serial += 1;
         let ticket = Ticket { hash, serial: self.last_serial };
-        let flight = Flight { key, ticket, thread, waiters: Vec::new() };
+        let flight = Flight { key, ticket, thread, relief: 0, waiters: Vec::new() };
         self.flights.insert_unique(hash.spread(), flight, |flight| flight.ticket.hash.spread());
         ticket
     }

@@ -131,6 +131,10 @@ impl<K, V> Shelf<K, V> {
         self.copies.find(hash.spread(), |copy| copy.key.borrow() == key).cloned()
     }
 
+    pub(crate) fn has(&self, copy: &Arc<DiskCopy<K, V>>) -> bool {
+        self.copies.find(copy.hash.spread(), |other| Arc::ptr_eq(other, copy)).is_some()
+    }
+
     /// Adds the copy of a key that has none.
     pub(crate) fn add(&mut self, copy: DiskCopy<K, V>) {
         self.bytes += copy.stored_bytes();

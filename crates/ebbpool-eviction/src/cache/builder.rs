@@ -51,6 +51,17 @@ impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
     ///
     /// A block never evicts one of its own dataset. A scan of a dataset that is too large then
     /// keeps its first blocks, instead of replacing each just before it is needed again.
+    ///
+    /// ```
+    /// # use ebbpool_eviction::{Cache, Lru};
+    /// # let pool = ebbpool_pool::Pool::new(1000)?;
+    /// let cache = Cache::builder(&pool, Lru::default()).datasets(|&(table, _)| Some(table)).build();
+    /// for page in 0..15 {
+    ///     _ = cache.insert_weighted((7, page), (), 100);
+    /// }
+    /// assert!(cache.contains(&(7, 0)) && !cache.contains(&(7, 14)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn datasets(mut self, of: impl Fn(&K) -> Option<u64> + Send + Sync + 'static) -> Self {
         self.dataset_of = Some(Box::new(of));
         self
@@ -61,6 +72,19 @@ impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
     /// It runs with no lock held, on the thread that made the block leave, in order of eviction
     /// and before that thread's call returns. It may use the cache and the pool. A panic in it is
     /// reported by the panic hook and goes no further.
+    ///
+    /// ```
+    /// # use ebbpool_eviction::{Cache, Departure, Lru};
+    /// # let pool = ebbpool_pool::Pool::new(1000)?;
+    /// let (log, heard) = std::sync::mpsc::channel();
+    /// let cache = Cache::builder(&pool, Lru::default())
+    ///     .listener(move |notice| log.send((*notice.key, notice.why)).unwrap())
+    ///     .build();
+    /// cache.insert_weighted(1, (), 600)?;
+    /// cache.insert_weighted(2, (), 600)?;
+    /// assert_eq!(heard.try_recv()?, (1, Departure::Evicted));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn listener(mut self, listener: impl Fn(Notice<'_, K, V>) + Send + Sync + 'static) -> Self {
         self.listener = Some(Box::new(listener));
         self

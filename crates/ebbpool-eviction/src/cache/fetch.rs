@@ -34,6 +34,20 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// Room is made before the read. The block then stays in memory, unless it is disk-only, and
     /// keeps its copy, so that evicting it again costs no write.
     ///
+    /// ```
+    /// # use ebbpool_eviction::{Cache, Lru, RawBytes};
+    /// # let pool = ebbpool_pool::Pool::new(1000)?;
+    /// # use ebbpool_disk::Disk;
+    /// let disk = Disk::new(std::env::temp_dir())?;
+    /// let cache = Cache::builder(&pool, Lru::default()).disk(disk, RawBytes).build();
+    /// cache.insert(1, vec![1_u8; 500])?;
+    /// cache.insert(2, vec![2; 500])?; // moves the first to disk
+    ///
+    /// assert!(cache.get(&1).is_none());
+    /// assert_eq!(cache.fetch(&1)?.unwrap()[0], 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// If there is no room in memory, and the block stays on disk; or if it cannot be read or

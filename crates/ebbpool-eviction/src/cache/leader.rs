@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use ebbpool_pool::{Account, Purpose};
 use ebbpool_sync::Alarm;
 
-use crate::flight::{Ticket, Waiter};
+use crate::flight::{Entry, Ticket, Waiter};
 use crate::order::Backing;
 use crate::room::Room;
 use crate::store::{Arrival, thread_id};
@@ -35,7 +35,7 @@ pub(super) enum Turn<K, V> {
     Lead(Leader<K, V>),
 }
 
-/// The one caller that is loading a key. Dropping it lets a waiter take over.
+/// The caller that is loading a key. Dropping it lets a waiter take over.
 pub(super) struct Leader<K, V> {
     cache: Cache<K, V>,
     pub(super) key: K,
@@ -60,17 +60,14 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
                 if let Some(block) = traces.block {
                     return Ok(Turn::Done(Handle::new(store, store.table.pin(&state.ids, block))));
                 }
-                // Only the deadline wakes us while the flight that we waited for goes on.
-                let stalled = traces.flight == awaited;
-                match state.flights.find(arrival.hash, &key) {
-                    Some(flight) if !stalled && (thread.is_none() || flight.thread != thread) => {
-                        awaited = traces.flight;
-                        flight.enrol()
-                    }
-                    _ => {
-                        let ticket = state.flights.start(arrival.hash, key.clone(), thread);
-                        let _overtaken = traces.flight.and_then(|ticket| state.flights.end(ticket));
-                        drop(state);
+                let entry = match state.flights.find(arrival.hash, &key) {
+                    Some(flight) => flight.enter(thread, &mut awaited),
+                    None => Entry::Load(state.flights.start(arrival.hash, key.clone(), thread)),
+                };
+                drop(state);
+                match entry {
+                    Entry::Wait(waiter) => waiter,
+                    Entry::Load(ticket) => {
                         return Ok(Turn::Lead(Leader {
                             cache: self.clone(),
                             key,
@@ -139,7 +136,7 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         let store = &*self.cache.store;
         let value = store.tier()?.read_whole(&copy).inspect_err(|_| store.discard(&copy))?;
         let arrival = Arrival { weight, level: copy.level, ..self.arrival };
-        Ok(Some(self.land(value, &arrival, Backing::Written, None)))
+        Ok(Some(self.land(value, &arrival, Some(&copy), None)))
     }
 
     /// Stores the loader's value.
@@ -154,7 +151,7 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
             Some(DiskCopy::whole(self.key.clone(), arrival.hash, arrival.level, part))
         };
         let copy = (arrival.level == StorageLevel::DiskOnly).then(write).flatten();
-        Ok(self.land(value, &arrival, arrival.backing(), copy))
+        Ok(self.land(value, &arrival, None, copy))
     }
 
     /// Ends the flight with a value that has room. The value is cached only if nobody has written
@@ -163,7 +160,7 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         &mut self,
         value: V,
         arrival: &Arrival,
-        backing: Backing,
+        source: Option<&Arc<DiskCopy<K, V>>>,
         mut copy: Option<DiskCopy<K, V>>,
     ) -> Handle<K, V> {
         let store = &*self.cache.store;
@@ -175,6 +172,9 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         let flight = self.ticket.take().and_then(|ticket| state.flights.end(ticket));
         copy.take_if(|_| flight.is_some()).into_iter().for_each(|copy| state.shelf.add(copy));
         let pin = if flight.is_some() && arrival.level != StorageLevel::DiskOnly {
+            // Another reader may have found the source damaged, and discarded it.
+            let written = source.is_some_and(|source| state.shelf.has(source));
+            let backing = if written { Backing::Written } else { arrival.backing() };
             let id = store.link(&mut state, block, arrival, backing, None);
             store.table.pin(&state.ids, id)
         } else {

@@ -13,9 +13,10 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// Returns `key`'s block from memory or from disk, or else stores and returns what `loader` gives.
     ///
     /// One loader runs for a key however many callers ask, blocking or async; the others wait and
-    /// share its block. If it fails, panics or is dropped, or is still running at the pool's
-    /// deadline, one waiter takes over with its own loader. If the key is written or removed during
-    /// a load, the loaded value is returned but not cached.
+    /// share its block. If it fails, panics or is dropped, one waiter takes over with its own
+    /// loader. If it is still running at the pool's deadline, one waiter loads too, and the first
+    /// value is cached. If the key is written or removed during a load, the loaded value is
+    /// returned but not cached.
     ///
     /// The loader runs with no lock held. Its value is charged once it exists; when the size is
     /// known, [`get_or_load_weighted`](Self::get_or_load_weighted) makes room first.
@@ -38,6 +39,18 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// As [`get_or_load`](Self::get_or_load), but `weight` bytes are reserved before the loader runs,
     /// and the block is charged exactly that.
     ///
+    /// ```
+    /// # use ebbpool_eviction::{Cache, Lru};
+    /// # let pool = ebbpool_pool::Pool::new(1000)?;
+    /// let cache = Cache::new(&pool, Lru::default());
+    /// let read_page = || {
+    ///     assert_eq!(pool.usage().storage, 512);
+    ///     std::io::Result::Ok(vec![7_u8; 512])
+    /// };
+    /// assert_eq!(cache.get_or_load_weighted(1, 512, read_page)?[0], 7);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As [`get_or_load`](Self::get_or_load). Without room, the loader does not run.
@@ -53,6 +66,16 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
 
     /// [`get_or_load`](Self::get_or_load) for any executor. It is cancel-safe, and evicts and reads
     /// the disk through the pool's blocking hook.
+    ///
+    /// ```
+    /// # use ebbpool_eviction::{Cache, Lru};
+    /// # let pool = ebbpool_pool::Pool::new(1000)?;
+    /// let cache = Cache::new(&pool, Lru::default());
+    /// let download = async { std::io::Result::Ok(String::from("footer")) };
+    /// let footer = futures::executor::block_on(cache.get_or_load_async("part-0", download))?;
+    /// assert_eq!(*footer, "footer");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -33,6 +33,20 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key for K {}
 /// The cache has no capacity of its own. An insert takes free memory or evicts, and is refused if
 /// neither gives enough; it never waits, and the budget is never exceeded. Clones share their
 /// blocks, and dropping the last one removes them all.
+///
+/// ```
+/// # use ebbpool_eviction::{Cache, Lru};
+/// # let pool = ebbpool_pool::Pool::new(1000)?;
+/// let cache = Cache::new(&pool, Lru::default());
+/// cache.insert(String::from("page 1"), vec![7_u8; 500])?;
+///
+/// let page = cache.get("page 1").unwrap();
+/// let refused = cache.insert(String::from("page 2"), vec![8; 500]).unwrap_err();
+/// drop(page); // now it can be evicted
+/// cache.insert(String::from("page 2"), refused.value)?;
+/// assert!(!cache.contains("page 1"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Cache<K, V> {
     store: Arc<Store<K, V>>,
     owner: Arc<Owner<K, V>>,

@@ -10,6 +10,21 @@ use crate::{Cache, InsertError, Key};
 /// Unroll memory: room for a block that is being built, and whose size is not known yet.
 ///
 /// It counts as storage and cannot be evicted. Dropping it gives the room back.
+///
+/// ```
+/// # use ebbpool_eviction::{Cache, Lru};
+/// # let pool = ebbpool_pool::Pool::new(1000)?;
+/// let cache = Cache::new(&pool, Lru::default());
+/// let (mut room, mut text) = (cache.reserve("log"), String::new());
+/// for line in ["started\n", "stopped\n"] {
+///     room.grow(2 * line.len() as u64)?;
+///     text.push_str(line);
+/// }
+/// text.shrink_to_fit();
+/// room.commit(text, 16)?;
+/// assert_eq!(pool.usage().storage, 16);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "the room goes back to the budget as soon as this is dropped"]
 pub struct UnrollReservation<K, V> {
     pub(super) room: Room<Arc<Account>>,

@@ -51,6 +51,17 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Cache<K, Vec<T>> {
     /// A block that does not fit is streamed to disk if its level allows. Read one that is larger
     /// than memory with [`fetch_parts`](Self::fetch_parts).
     ///
+    /// ```
+    /// # use ebbpool_eviction::{Cache, Lru, UnrollError};
+    /// # let pool = ebbpool_pool::Pool::new(1000)?;
+    /// let cache = Cache::new(&pool, Lru::default());
+    /// cache.unroll("few", 0..100_u32)?;
+    ///
+    /// let Err(UnrollError::TooLarge(rows)) = cache.unroll("many", 0..10_000) else { panic!() };
+    /// assert!(rows.eq(0..10_000));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// See [`UnrollError`]. No part of the block is visible afterwards.

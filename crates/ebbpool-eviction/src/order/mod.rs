@@ -1,6 +1,7 @@
 //! The cache's side of the [`Evictor`] contract: what is tracked, and what happens if it is broken.
 
 mod parked;
+mod sample;
 mod select;
 
 use self::parked::{Group, Parked};

@@ -13,9 +13,6 @@ use crate::table::{Claim, Ids, Kept, Table};
 /// passing over them again is cheaper, and the evictor keeps what it knows about them.
 const TOLERATED_SKIPS: usize = 8;
 
-/// How many blocks stand for a cache when caches are compared.
-const SAMPLE: usize = 32;
-
 /// What an eviction needs, and what it must leave alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Request {
@@ -29,7 +26,7 @@ pub(crate) struct Request {
 
 impl Request {
     #[inline]
-    fn bars(&self, group: Group) -> bool {
+    pub(super) fn bars(&self, group: Group) -> bool {
         (group.needs_write && !self.may_write)
             || (group.dataset.is_some() && group.dataset == self.dataset)
     }
@@ -137,23 +134,6 @@ impl Order {
             }
             _ => Ok(()),
         }
-    }
-
-    /// About how many bytes `request` could take, judging by a sample. A small cache is its own
-    /// sample.
-    pub(crate) fn estimate_evictable<K, V>(&self, table: &Table<K, V>, request: &Request) -> u64 {
-        let ids = self.roll.entries.len();
-        let sample =
-            (0..ids).step_by(ids.div_ceil(SAMPLE).max(1)).map(|index| BlockId::new(index as u32));
-        let (mut seen, mut kept) = (0, 0);
-        for block in sample.filter(|&block| self.roll.place(block) != Place::Nowhere) {
-            let header = table.header(block);
-            seen += header.weight();
-            if header.is_pinned() || request.bars(self.roll.group(block)) {
-                kept += header.weight();
-            }
-        }
-        self.bytes - (u128::from(self.bytes) * u128::from(kept) / u128::from(seen.max(1))) as u64
     }
 
     /// Undoes a selection.

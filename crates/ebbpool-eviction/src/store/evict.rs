@@ -177,13 +177,14 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
         let Some(_nested) = Nested::enter() else { return 0 };
         let mut state = self.store.state.lock();
         let (request, mut victims) = (self.request(demand), Victims::new());
-        match self.store.select(&mut state, &request, &mut victims) {
-            Ok(()) => {
-                state.order.spare(&self.store.table, &mut victims);
-                state.order.estimate_evictable(&self.store.table, &request).max(request.bytes)
+        let evictable = state.order.sample(&self.store.table, &request);
+        if evictable.at_least < request.bytes {
+            if let Err(exactly) = self.store.select(&mut state, &request, &mut victims) {
+                return exactly;
             }
-            Err(evictable) => evictable,
+            state.order.spare(&self.store.table, &mut victims);
         }
+        evictable.about.max(request.bytes)
     }
 
     fn evict(&self, demand: &mut Demand<'_>) -> Result<(), u64> {

@@ -38,9 +38,20 @@ pub(crate) struct Header {
 
 /// A header's word at one moment.
 #[derive(Clone, Copy)]
-pub(super) struct Word(u64);
+pub(crate) struct Word(u64);
 
 impl Word {
+    /// Whether it has counted pins.
+    #[inline]
+    pub(crate) fn is_pinned(self) -> bool {
+        self.0 & PINS != 0
+    }
+
+    #[inline]
+    pub(crate) fn may_have_seats(self) -> bool {
+        self.0 & SHARED != 0
+    }
+
     /// Whether it is a shared block with this hash, which another hit would not change.
     #[inline]
     pub(super) fn is_shared(self, hash: KeyHash) -> bool {
@@ -93,12 +104,6 @@ impl Header {
         self.word.load(Relaxed) & LIVE != 0
     }
 
-    /// A hint: it overlooks seats, and may be out of date as soon as it returns.
-    #[inline]
-    pub(crate) fn is_pinned(&self) -> bool {
-        self.word.load(Relaxed) & PINS != 0
-    }
-
     /// Turns a vacant slot into a cached block.
     #[inline]
     pub(super) fn publish(&self, hash: KeyHash, weight: u64) {
@@ -115,7 +120,7 @@ impl Header {
 
     /// SeqCst: see [`seats`](super::seats). It also acquires the key and the value.
     #[inline]
-    pub(super) fn load(&self) -> Word {
+    pub(crate) fn load(&self) -> Word {
         Word(self.word.load(SeqCst))
     }
 

@@ -210,6 +210,21 @@ fn a_missing_or_damaged_block_fails_once_and_is_then_a_miss() {
 }
 
 #[test]
+fn a_block_whose_copy_is_lost_during_its_read_is_written_again() {
+    let (budget, (disk, next_fault)) = (Budget::new(1000), faulty(1000));
+    let (cache, gate) = gated(&budget, &disk);
+    fill(&cache, [1], 200);
+    budget.squeeze(1000);
+    let meanwhile = || {
+        *next_fault.lock().unwrap() = Some(Fault::FlipByte);
+        assert!(cache.fetch_parts(&1).unwrap().all(|part| part.is_err()));
+    };
+    assert_eq!(gate.hold(|| fetch(&cache, 1), meanwhile), Some(vec![1; 200]));
+    budget.squeeze(1000);
+    assert_eq!(fetch(&cache, 1), Some(vec![1; 200]));
+}
+
+#[test]
 fn a_loader_makes_up_for_a_damaged_block() {
     let (budget, (disk, next_fault)) = (Budget::new(1000), faulty(1000));
     let cache = tiered(&budget, &disk);

@@ -96,6 +96,20 @@ fn a_waiter_takes_over_from_a_stalled_loader_at_the_deadline() {
 }
 
 #[test]
+fn a_load_that_outlasts_the_deadline_is_still_cached_if_it_ends_first() {
+    let budget = Budget(Pool::builder(1000).deadline(Duration::from_millis(10)).build().unwrap());
+    let cache: Bytes = budget.lru();
+    let (go, gone) = oneshot::channel();
+    let slow = started(&cache, (1, 200), async { Ok(gone.await.unwrap()) });
+    let relief = || {
+        go.send(vec![1]).unwrap();
+        Ok::<_, ()>(vec![block_on(slow).unwrap()[0] + 1])
+    };
+    assert_eq!(*cache.get_or_load_weighted(1, 200, relief).unwrap(), [2]);
+    assert_eq!((cache.get(&1).unwrap()[0], budget.storage()), (1, 200));
+}
+
+#[test]
 fn a_waiter_gets_the_block_even_if_it_is_squeezed_before_the_waiter_wakes() {
     let budget = Budget::new(200);
     let cache: Bytes = budget.lru();
