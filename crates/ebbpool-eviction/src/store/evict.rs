@@ -85,13 +85,24 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         state.order.select((&self.table, &state.ids), request, victims)
     }
 
-    /// Returns the bytes freed, which are still charged, and the number of victims.
+    /// Returns the bytes freed, which are still charged, and the number of victims: none if the
+    /// pool does not confirm them.
     #[inline]
-    fn evict_run(&self, request: &Request, inserting: bool) -> Result<(u64, u64), u64> {
+    fn evict_run(
+        &self,
+        request: &Request,
+        demand: &mut Demand<'_>,
+        inserting: bool,
+    ) -> Result<(u64, u64), u64> {
         let mut state = if inserting { backoff::lock(&self.state) } else { self.state.lock() };
         state.order.check_ceiling(request)?;
         let mut victims = Victims::new();
         self.select(&mut state, request, &mut victims)?;
+        if !demand.confirm(victims.iter().map(|claim| self.table.header(claim.id()).weight()).sum())
+        {
+            state.order.spare(&self.table, &mut victims);
+            return Ok((0, 0));
+        }
         let mut claims = victims.drain(..);
         let first = claims.next().expect("a request is for at least a byte");
         // Most runs are one block, and allocate nothing.
@@ -192,7 +203,10 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
         let mut request = self.request(demand);
         // One round is enough, unless a victim is pinned while it is written to disk.
         while request.bytes > 0 {
-            let (freed, blocks) = self.store.evict_run(&request, self.inserting)?;
+            let (freed, blocks) = self.store.evict_run(&request, demand, self.inserting)?;
+            if blocks == 0 {
+                break;
+            }
             demand.repay(freed, blocks);
             request.bytes = request.bytes.saturating_sub(freed);
         }

@@ -105,6 +105,8 @@ struct Counts {
     /// The free bytes of the storage region of a split layout, with no alerts.
     free_storage: AtomicI64,
     storage: AtomicU64,
+    /// The storage that evictions which must respect the protected region are about to take.
+    leaving: AtomicU64,
     unroll: AtomicU64,
     /// The total weight of the active tasks. A task with an open lease counts as active.
     weight: AtomicU64,
@@ -189,6 +191,11 @@ impl Ledger {
     #[inline]
     pub(crate) fn storage(&self) -> &AtomicU64 {
         &self.counts.storage
+    }
+
+    #[inline]
+    pub(crate) fn leaving(&self) -> &AtomicU64 {
+        &self.counts.leaving
     }
 
     #[inline]

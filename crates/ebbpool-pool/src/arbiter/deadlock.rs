@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use ebbpool_sync::atomic::Ordering::Relaxed;
+
 use super::{Arbiter, Dismissal, Outlook};
 use crate::request::Style;
 
@@ -16,6 +18,7 @@ impl Arbiter<'_> {
         if stuck < queue.waiters.len() - queue.admissions.len()
             || execution == 0
             || charges < execution.into()
+            || self.pool.ledger.leaving().load(Relaxed) > 0
         {
             return;
         }

@@ -18,7 +18,7 @@ pub struct Activity {
     pub waited: Duration,
     /// Times that it was made to spill.
     pub spills: u64,
-    /// The bytes that those spills freed.
+    /// The bytes of memory that those spills freed, whatever they wrote.
     pub spilled: u64,
     /// Requests for execution memory that failed.
     pub refusals: u64,

@@ -9,7 +9,7 @@ mod want;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ebbpool_policy::Offer;
+use ebbpool_policy::{Offer, Terms};
 use ebbpool_sync::Alarm;
 use victims::{Hunt, Quarry};
 pub(crate) use want::{Style, Want};
@@ -60,7 +60,7 @@ enum Step {
 
 /// Something slow, to be done with no lock held.
 enum Work {
-    Evict { pool: Arc<Shared>, bytes: u64, may_write: bool },
+    Evict { proceeds: Proceeds<Arc<Shared>>, bytes: u64, may_write: bool },
     Spill(Loan),
 }
 
@@ -75,7 +75,10 @@ enum Outcome {
 enum Verdict {
     Granted(u64),
     Refused(ErrorKind, Offer),
-    Evict(u64),
+    Evict {
+        bytes: u64,
+        protected: u64,
+    },
     /// Somebody has to spill. The request has a place.
     Spill(Quarry, Offer),
     Sleep(Arc<Bell>),
@@ -84,8 +87,7 @@ enum Verdict {
 impl Work {
     fn run(self) -> Outcome {
         match self {
-            Self::Evict { pool, bytes, may_write } => {
-                let mut proceeds = Proceeds::new(pool);
+            Self::Evict { mut proceeds, bytes, may_write } => {
                 match proceeds.evict(bytes, may_write, None) {
                     Ok(()) => Outcome::Evicted(proceeds),
                     Err(evictable) => Outcome::Unevictable(evictable),
@@ -143,9 +145,10 @@ impl<'a> Request<'a> {
             let (kind, offer) = match self.look() {
                 Verdict::Granted(bytes) => return Step::Done(Ok(bytes)),
                 Verdict::Refused(kind, offer) => (kind, offer),
-                Verdict::Evict(bytes) => {
-                    let (pool, may_write) = (self.task.pool.clone(), self.want.style.may_wait());
-                    return Step::Work(Work::Evict { pool, bytes, may_write });
+                Verdict::Evict { bytes, protected } => {
+                    let proceeds = Proceeds::sparing(self.task.pool.clone(), protected, bytes);
+                    let may_write = self.want.style.may_wait();
+                    return Step::Work(Work::Evict { proceeds, bytes, may_write });
                 }
                 Verdict::Spill(quarry, offer) => match self.find_victim(quarry) {
                     Ok(Some(loan)) => return Step::Work(Work::Spill(loan)),
@@ -169,15 +172,20 @@ impl<'a> Request<'a> {
         loop {
             let view = task.pool.exact_view(task);
             let others = arbiter.earmarked_for_others(self.ticket(), view.free);
-            let (offer, cap) = self.want.offer(task, view, others, self.in_hand);
+            let (offer, terms) = self.want.offer(task, view, others, self.in_hand);
             // `None` means that something changed, by our hand or another's: look again.
-            if let Some(verdict) = self.decide(&mut arbiter, offer, cap) {
+            if let Some(verdict) = self.decide(&mut arbiter, offer, &terms) {
                 return verdict;
             }
         }
     }
 
-    fn decide(&mut self, arbiter: &mut Arbiter<'_>, offer: Offer, cap: u64) -> Option<Verdict> {
+    fn decide(
+        &mut self,
+        arbiter: &mut Arbiter<'_>,
+        offer: Offer,
+        terms: &Terms,
+    ) -> Option<Verdict> {
         let Want { style, claim, .. } = self.want;
         let refused = |kind| Some(Verdict::Refused(kind, offer));
         if self.task.is_cancelled() {
@@ -189,7 +197,7 @@ impl<'a> Request<'a> {
         let dismissal = self.place.as_ref().and_then(|place| place.bell.dismissal.get());
 
         if outlook == Outlook::Ready && !behind && eviction == 0 {
-            return self.take(arbiter, self.want.grant(&offer), cap);
+            return self.take(arbiter, self.want.grant(&offer), terms.cap);
         }
         match dismissal {
             Some(Dismissal::Expired) => return refused(ErrorKind::Timeout),
@@ -199,7 +207,7 @@ impl<'a> Request<'a> {
         if outlook == Outlook::Ready && !behind {
             self.ticket().into_iter().for_each(|ticket| arbiter.note_evicting(ticket));
             self.stay_awake(arbiter, &offer);
-            return Some(Verdict::Evict(eviction));
+            return Some(Verdict::Evict { bytes: eviction, protected: terms.protected });
         }
         if let Some(kind) = self.hopeless(outlook) {
             return refused(kind);

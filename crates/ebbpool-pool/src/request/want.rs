@@ -1,6 +1,7 @@
 //! What a request wants, and what the pool's figures mean for it.
 
 use ebbpool_policy::{Claim, Offer, Terms};
+use ebbpool_sync::atomic::Ordering::Relaxed;
 
 use crate::accounting::{InHand, View};
 use crate::arbiter::Outlook;
@@ -65,20 +66,21 @@ impl Want {
     }
 
     /// Sets the policy's terms against the pool's figures, with `others` earmarked for others.
-    /// Also returns the cap, for the booking to check against a sibling's grow.
+    /// Also returns the terms, for the booking and the eviction to check again as they act.
     pub(crate) fn offer(
         &self,
         task: &TaskState,
         mut view: View,
         others: u64,
         in_hand: InHand,
-    ) -> (Offer, u64) {
+    ) -> (Offer, Terms) {
         view.load.execution = view.load.execution.saturating_sub(in_hand);
         let View { load, free, held, .. } = view;
         let terms = self.terms(task, &view);
 
         let free = i128::from(free.bytes()) + i128::from(in_hand);
         let protected = if free < 0 { 0 } else { terms.protected };
+        let leaving = task.pool.ledger.leaving().load(Relaxed);
         let others = if self.scratch { 0 } else { i128::from(others) };
         let below_limit = i128::from(terms.execution_limit) - i128::from(load.execution);
         // The unused part of a guarantee is paid for, so it needs nothing of the pool.
@@ -93,12 +95,12 @@ impl Want {
             below_limit: with_prepaid(below_limit - others),
             free: with_prepaid(free - others),
             unprotected: if load.layout.shared {
-                load.storage.saturating_sub(protected)
+                load.storage.saturating_sub(protected).saturating_sub(leaving)
             } else {
                 0
             },
         };
-        (offer, terms.cap)
+        (offer, Terms { protected, ..terms })
     }
 
     pub(crate) fn outlook(&self, offer: &Offer) -> Outlook {

@@ -21,6 +21,15 @@ struct Contents<S> {
 /// The contents, and whether their last spill went well.
 type Taken<S> = (Box<Contents<S>>, Result<(), Error>);
 
+impl<S> Contents<S> {
+    fn detach(self) -> (S, Reservation) {
+        let Self { state, mut memory } = self;
+        memory.source = None;
+        memory.set_spillable(false);
+        (state, memory)
+    }
+}
+
 impl<S: Spill> Operator for Contents<S> {
     fn spill(&mut self, wanted: u64) -> Result<(), BoxError> {
         self.state.spill(&mut self.memory, wanted)
@@ -139,10 +148,17 @@ impl<S: Spill> Spillable<S> {
     /// As [`lock`](Self::lock). The state is dropped.
     pub fn into_inner(self) -> Result<(S, Reservation), Error> {
         let (contents, verdict) = self.take();
-        let Contents { state, mut memory } = *contents;
-        memory.source = None;
-        memory.set_spillable(false);
-        verdict.map(|()| (state, memory))
+        verdict.map(|()| contents.detach())
+    }
+
+    /// [`into_inner`](Self::into_inner) for any executor.
+    ///
+    /// # Errors
+    ///
+    /// As `into_inner`.
+    pub async fn into_inner_async(self) -> Result<(S, Reservation), Error> {
+        let (contents, verdict) = self.take_async().await;
+        verdict.map(|()| contents.detach())
     }
 
     /// The spill that other requests are waiting for, if there is one and it is ours to do.
@@ -172,12 +188,17 @@ impl<S: Spill> Spillable<S> {
         if let Some(loan) = self.pending_spill() {
             self.task.pool.run_blocking(|| loan.spill()).await;
         }
+        let (contents, verdict) = self.take_async().await;
+        let guard = SpillGuard { owner: self, contents: Some(contents) };
+        verdict.map(|()| guard)
+    }
+
+    async fn take_async(&self) -> Taken<S> {
         loop {
-            if let Some((contents, verdict)) = self.try_take(None) {
-                let guard = SpillGuard { owner: self, contents: Some(contents) };
-                return verdict.map(|()| guard);
+            match self.try_take(None) {
+                Some(taken) => return taken,
+                None => self.source.owner.notified().await,
             }
-            self.source.owner.notified().await;
         }
     }
 
@@ -269,7 +290,7 @@ impl<S: Spill> SpillGuard<'_, S> {
         self.memory().shrink(bytes);
     }
 
-    /// The state and its reservation, side by side.
+    /// The state and its reservation, side by side: for instance, to call [`Spill::spill`] yourself.
     #[inline]
     pub fn parts(&mut self) -> (&mut S, &mut Reservation) {
         let Contents { state, memory } = &mut **self.contents.as_mut().expect(LOCKED);

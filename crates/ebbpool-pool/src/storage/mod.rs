@@ -1,9 +1,13 @@
 //! Storage memory: what caches hold, and how the pool takes it back.
 
 mod account;
+mod proceeds;
 mod reclaim;
+mod roll;
 
 pub(crate) use account::AccountState;
 pub use account::{Account, Purpose};
-pub(crate) use reclaim::{Accounts, Proceeds};
+use proceeds::Haul;
+pub(crate) use proceeds::Proceeds;
 pub use reclaim::{Demand, Reclaim};
+pub(crate) use roll::Accounts;

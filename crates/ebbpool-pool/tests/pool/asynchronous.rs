@@ -60,17 +60,17 @@ fn a_future_that_is_dropped_after_its_wake_up_takes_nothing() {
 }
 
 /// A pool whose blocking work piles up until the test runs it.
-fn hooked() -> (Checked, impl Fn() -> Job) {
+fn hooked(protected: f64) -> (Checked, impl Fn() -> Job) {
     let jobs = Arc::new(Mutex::new(Vec::new()));
     let inbox = jobs.clone();
     let builder = Pool::builder(1000).blocking_hook(move |job| inbox.lock().unwrap().push(job));
-    let pool = Checked(builder.policy(unified(0.0)).build().unwrap());
+    let pool = Checked(builder.policy(unified(protected)).build().unwrap());
     (pool, move || jobs.lock().unwrap().pop().expect("no work was sent to the hook"))
 }
 
 #[test]
 fn spills_and_evictions_of_async_calls_go_through_the_hook() {
-    let (pool, next_job) = hooked();
+    let (pool, next_job) = hooked(0.0);
     let _cache = Shelf::new(&pool, "cache", &[100]);
     let mut sort = sorter(&pool.task("query"), "sort", 900);
     let call = Call::waiting(async { sort.grow_async(100).await.map(|guard| guard.spills) });
@@ -84,8 +84,19 @@ fn spills_and_evictions_of_async_calls_go_through_the_hook() {
 }
 
 #[test]
+fn evictions_that_overlap_stop_at_the_protected_region() {
+    let (pool, next_job) = hooked(0.5);
+    let _cache = Shelf::new(&pool, "cache", &[250; 4]);
+    let mut memories = [(); 4].map(|()| pool.holder("query", 0));
+    let calls = memories.each_mut().map(|memory| Call::waiting(memory.grow_async(100)));
+    (0..4).for_each(|_| next_job()());
+    calls.into_iter().rev().for_each(|call| call.ends().unwrap());
+    assert_eq!(pool.held(), (400, 500));
+}
+
+#[test]
 fn work_that_the_hook_drops_is_done_by_the_caller() {
-    let (pool, next_job) = hooked();
+    let (pool, next_job) = hooked(0.0);
     let call = Call::waiting(pool.run_blocking(|| 7));
     drop(next_job());
     assert_eq!(call.ends(), 7);
@@ -94,7 +105,7 @@ fn work_that_the_hook_drops_is_done_by_the_caller() {
 #[test]
 fn work_that_outlives_its_future_loses_nothing() {
     for runs in [true, false] {
-        let (pool, next_job) = hooked();
+        let (pool, next_job) = hooked(0.0);
         let finish = |job: Job| {
             if runs {
                 job()
@@ -126,7 +137,7 @@ async fn spillable_operators_run_in_spawned_tasks() {
                 drop(sort.grow_async(10).await.unwrap());
                 tokio::task::yield_now().await;
             }
-            sort.lock_async().await.unwrap().spills
+            sort.into_inner_async().await.unwrap().0.spills
         })
     });
     for spills in join_all(sorts).await {

@@ -226,11 +226,14 @@ impl Reclaim for Shelf {
         if self.unpinned(&blocks) < demand.bytes() {
             return Err(self.unpinned(&blocks));
         }
-        let mut freed = 0;
-        while freed < demand.bytes() {
-            let bytes = blocks.pop_front().unwrap();
-            demand.repay(bytes, 1);
-            freed += bytes;
+        let (mut victims, mut bytes) = (0, 0);
+        while bytes < demand.bytes() {
+            bytes += blocks[victims];
+            victims += 1;
+        }
+        if demand.confirm(bytes) {
+            blocks.drain(..victims);
+            demand.repay(bytes, victims as u64);
         }
         Ok(())
     }
