@@ -3,8 +3,8 @@
 /// The pool fills this in; its methods are Spark's arithmetic, shared by every policy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Offer {
-    /// How far the task is below its cap.
-    pub below_cap: u64,
+    /// How far the task is below its cap; negative if above.
+    pub below_cap: i128,
     /// How far the task is below its floor.
     pub below_floor: u64,
     /// How far execution is below its limit; negative if above.
@@ -33,6 +33,16 @@ impl Offer {
         (granted == bytes || granted >= self.below_floor).then_some(granted)
     }
 
+    /// The bytes that the task must give back before a request is within its cap.
+    pub fn excess(&self, bytes: u64) -> u64 {
+        clamp(i128::from(bytes) - self.below_cap)
+    }
+
+    /// The part of `bytes` that is within the task's cap.
+    pub fn within_cap(&self, bytes: u64) -> u64 {
+        bytes.min(clamp(self.below_cap))
+    }
+
     /// The bytes that tasks must give back before a request fits, if caches can yield at most
     /// `evictable`.
     pub fn shortfall(&self, bytes: u64, evictable: u64) -> u64 {
@@ -42,7 +52,7 @@ impl Offer {
 
     #[inline]
     fn at_hand(&self) -> u64 {
-        clamp(self.free.min(self.below_limit)).min(self.below_cap)
+        clamp(self.free.min(self.below_limit).min(self.below_cap))
     }
 }
 

@@ -115,7 +115,7 @@ impl Reservation {
         self.reserve(Style::Acquire, bytes, self.size())
     }
 
-    /// [`acquire`](Self::acquire) without the wait. Evictions stand even if it fails.
+    /// [`acquire`](Self::acquire) without the wait, and without I/O. Evictions stand even if it fails.
     ///
     /// # Errors
     ///
@@ -213,7 +213,8 @@ impl Reservation {
         other.balance.transfer(&mut self.balance, bytes);
     }
 
-    /// Sets how long each later call may wait, in place of the pool's deadline.
+    /// Sets how long each later call may wait, in place of the pool's deadline. With a deadline of
+    /// zero, a call evicts and spills as usual, and fails where it would have waited.
     pub fn set_deadline(&mut self, deadline: Duration) {
         self.deadline = deadline;
     }

@@ -67,7 +67,7 @@ impl Refusal {
         let side = Party::Task {
             consumer: meter.map(|meter| meter.name.clone()),
             held: task.holding.load().bytes(),
-            below_cap: offer.below_cap,
+            below_cap: offer.within_cap(u64::MAX),
             limit: task.limit,
         };
         let available = offer.free.min(offer.below_limit);

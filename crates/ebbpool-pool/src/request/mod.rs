@@ -226,6 +226,7 @@ impl<'a> Request<'a> {
         match style {
             Style::Try => refused(ErrorKind::Exhausted),
             Style::TryAcquire => refused(ErrorKind::WouldBlock),
+            _ if self.deadline().is_zero() => refused(ErrorKind::Timeout),
             Style::Grow | Style::Acquire | Style::Admit => {
                 let bell = self.enrol(arbiter)?;
                 self.stay_awake(arbiter, &offer);
@@ -292,7 +293,8 @@ impl<'a> Request<'a> {
         }
         let bell = arbiter.enrol(self.task, self.want);
         let (pool, ticket) = (self.task.pool.clone(), bell.ticket);
-        let deadline = self.consumer.as_ref().map_or(pool.deadline, |consumer| consumer.deadline);
+        // A request that may not wait ends where it would sleep, so the timer need not race it.
+        let deadline = if self.deadline().is_zero() { Duration::MAX } else { self.deadline() };
         let expire = move || pool.arbiter().dismiss(ticket, Dismissal::Expired);
         let _deadline = Alarm::set(deadline, expire);
         self.place = Some(Place {
@@ -348,6 +350,10 @@ impl<'a> Request<'a> {
         let mut refusal = Refusal::of_task(self.task, meter, self.want.claim.bytes, offer);
         refusal.awaited = self.hunt.awaited();
         Error::refusal(kind, refusal, self.want.style.may_wait())
+    }
+
+    fn deadline(&self) -> Duration {
+        self.consumer.as_ref().map_or(self.task.pool.deadline, |consumer| consumer.deadline)
     }
 
     fn ticket(&self) -> Option<Ticket> {

@@ -90,7 +90,7 @@ impl Want {
             room + i128::from(prepaid)
         };
         let offer = Offer {
-            below_cap: terms.cap.saturating_sub(held.bytes()),
+            below_cap: i128::from(terms.cap) - i128::from(held.bytes()),
             below_floor: terms.floor.saturating_sub(held.bytes()),
             below_limit: with_prepaid(below_limit - others),
             free: with_prepaid(free - others),
@@ -109,7 +109,7 @@ impl Want {
             let ready = self.eviction(offer) > 0 || offer.partial_grant(bytes).is_some();
             return if ready { Outlook::Ready } else { Outlook::Short(bytes) };
         }
-        match (bytes.saturating_sub(offer.below_cap), offer.shortfall(bytes, self.evictable)) {
+        match (offer.excess(bytes), offer.shortfall(bytes, self.evictable)) {
             (0, 0) => Outlook::Ready,
             (0, short) => Outlook::Short(short),
             (excess, _) => Outlook::OverCap(excess),
@@ -132,7 +132,7 @@ impl Want {
         let held = task.holding.load();
         let bytes = match self.style {
             Style::Admit => 0,
-            Style::Acquire | Style::TryAcquire => self.claim.bytes.min(offer.below_cap),
+            Style::Acquire | Style::TryAcquire => offer.within_cap(self.claim.bytes),
             Style::Grow | Style::Try => self.claim.bytes,
         };
         bytes.saturating_sub(task.charge(held) - held.bytes())

@@ -34,6 +34,27 @@ fn only_grow_makes_others_spill() {
 }
 
 #[test]
+fn a_task_already_above_its_cap_spills_nothing_in_vain() {
+    let pool = pool();
+    let task = pool.task("query");
+    let (sort, mut join) = (sorter(&task, "sort", 200), holding(&task, "join", 450));
+    let _newcomer = pool.holder("other", 1);
+    assert_eq!(kind(join.grow(100)), OverCap);
+    assert_eq!(sort.size(), 200);
+}
+
+#[test]
+fn a_deadline_of_zero_allows_spills_but_no_wait() {
+    let pool = pool();
+    let task = pool.task("query");
+    let _sorts: Vec<_> = (0..500).map(|_| sorter(&task, "sort", 1)).collect();
+    let _fixed = pool.holder("other", 500);
+    let mut join = task.reservation("join");
+    join.within(Duration::ZERO).grow(500).unwrap();
+    assert_eq!(kind(pool.holder("late", 0).within(Duration::ZERO).grow(1)), Timeout);
+}
+
+#[test]
 fn eviction_comes_before_spilling() {
     let pool = pool();
     let _cache = Shelf::new(&pool, "cache", &[100]);
