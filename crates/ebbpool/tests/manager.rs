@@ -42,7 +42,8 @@ fn work_and_a_cache_share_one_budget() -> Result<(), BoxError> {
 fn new_takes_any_budget_exactly_and_protects_half() {
     for budget in [0, 1, 1000, 64 << 40, MAX_BUDGET] {
         let manager = MemoryManager::new(budget).unwrap();
-        assert_eq!(manager.heap().layout().protected, budget / 2);
+        // Fractions are taken in `f64`, as Spark's are, which rounds the largest budgets.
+        assert_eq!(manager.heap().layout().protected, (budget as f64 / 2.0) as u64);
         let mut all = manager.task("task").reservation("all");
         assert!(all.try_grow(budget).is_ok() && all.try_grow(1).is_err());
     }
