@@ -1,3 +1,4 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll, Waker};
 
 use crate::Mutex;
@@ -27,13 +28,14 @@ pub struct Signal {
 impl Signal {
     /// Ends the current wait, or else the next one.
     ///
-    /// This may run a `Waker`, which is foreign code: call it with no lock held.
+    /// This may run a `Waker`, which is foreign code: call it with no lock held. A panic in the
+    /// waker goes no further, since the caller may be a `Drop`, or have others to wake.
     pub fn notify(&self) {
         match self.state.word().swap(NOTIFIED, AcqRel) {
             SLEEPING => self.state.wake(),
             PENDING => {
                 let waker = self.waker.lock().take();
-                waker.into_iter().for_each(Waker::wake);
+                let _ = catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));
             }
             _ => {}
         }

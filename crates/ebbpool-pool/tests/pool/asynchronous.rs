@@ -1,6 +1,7 @@
 //! Futures on real executors, beside blocked threads.
 
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Wake};
 use std::thread;
 use std::time::Duration;
 
@@ -33,6 +34,27 @@ fn tokio_tasks_other_executors_and_threads_share_one_queue() {
         }
     });
     block_on(join_all(spawned)).into_iter().for_each(Result::unwrap);
+}
+
+#[test]
+fn a_waker_that_panics_harms_neither_the_releaser_nor_other_waiters() {
+    struct Faulty;
+
+    impl Wake for Faulty {
+        fn wake(self: Arc<Self>) {
+            panic!("a faulty waker");
+        }
+    }
+
+    let pool = pool();
+    let hog = pool.holder("hog", 1000);
+    let (mut first, mut second) = (pool.holder("first", 0), pool.holder("second", 0));
+    let mut faulty = Box::pin(first.grow_async(100));
+    let waker = Arc::new(Faulty).into();
+    assert!(faulty.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    let sound = Call::waiting(second.grow_async(100));
+    drop(hog);
+    sound.ends().unwrap();
 }
 
 #[tokio::test]
