@@ -6,11 +6,15 @@ use std::sync::Arc;
 
 use ebbpool_sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
 use ebbpool_sync::atomic::fence;
+use smallvec::SmallVec;
 
 use super::{AccountState, Demand, Reclaim};
 use crate::accounting::{InHand, Ledger, Side};
 use crate::pool::Shared;
 use crate::report::telemetry;
+
+/// Most pools have few caches, and an eviction should not allocate for them.
+type Few<T> = SmallVec<[T; 4]>;
 
 /// What an eviction has come to so far.
 #[derive(Default)]
@@ -109,11 +113,11 @@ impl<P: Deref<Target = Shared>> Proceeds<P> {
         // Pairs with the fence in `notify_evictable`.
         fence(SeqCst);
         let members = self.pool.accounts.roll().members;
-        let alive: Vec<_> = members
+        let alive: Few<_> = members
             .iter()
             .filter_map(|(account, cache)| Some((account, cache.upgrade()?)))
             .collect();
-        let mut caches: Vec<(&AccountState, &dyn Reclaim, u64)> = Vec::with_capacity(alive.len());
+        let mut caches: Few<(&AccountState, &dyn Reclaim, u64)> = Few::new();
         for (account, cache) in &alive {
             let stand_in = own.filter(|(own, _)| Arc::ptr_eq(own, account));
             let cache = stand_in.map_or(&**cache, |(_, stand_in)| stand_in);
