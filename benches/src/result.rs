@@ -49,8 +49,9 @@ impl Outcome {
         let ratio = self.ratio().map(|(_, ratio)| ratio);
         let goal = self.goal.zip(ratio).map_or(String::new(), |((must, aim), ratio)| {
             let verdict = if ratio < must { ", **missed**" } else { "" };
-            format!("{must} / {aim}{verdict}")
+            format!("{must} / {}{verdict}", (aim * 10.0).round() / 10.0)
         });
+        let ratio = ratio.filter(|ratio| ratio.is_finite());
         let ratio = ratio.map_or(String::new(), |ratio| format!("{ratio:.2}x"));
         format!("| {} | {ours} | {others} | {ratio} | {goal} |\n", self.work)
     }
