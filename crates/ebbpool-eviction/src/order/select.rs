@@ -85,14 +85,14 @@ impl<K, V> Search<'_, K, V> {
 }
 
 impl Order {
-    /// Claims `victims` that cover the request. If it cannot, it claims nothing and returns the
-    /// bytes that were evictable, and every pinned block that it wanted is watched.
+    /// Claims `victims` that cover the request, and returns their bytes. If it cannot, it claims
+    /// nothing, the error is what was evictable, and every pinned block that it wanted is watched.
     pub(crate) fn select<K, V>(
         &mut self,
         (table, ids): (&Table<K, V>, &Ids),
         request: &Request,
         victims: &mut Victims,
-    ) -> Result<(), u64> {
+    ) -> Result<u64, u64> {
         let mut heed_hits = self.defers_hits;
         loop {
             let mut search = Search {
@@ -111,7 +111,7 @@ impl Order {
                 self.search_evictor(&mut search);
             }
             if search.is_done() {
-                return Ok(());
+                return Ok(search.claimed_bytes);
             }
             self.spare(table, search.victims);
             if !search.incomplete {

@@ -80,7 +80,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         state: &mut State<K, V>,
         request: &Request,
         victims: &mut Victims,
-    ) -> Result<(), u64> {
+    ) -> Result<u64, u64> {
         self.report_all_hits(state);
         state.order.select((&self.table, &state.ids), request, victims)
     }
@@ -97,9 +97,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let mut state = if inserting { backoff::lock(&self.state) } else { self.state.lock() };
         state.order.check_ceiling(request)?;
         let mut victims = Victims::new();
-        self.select(&mut state, request, &mut victims)?;
-        if !demand.confirm(victims.iter().map(|claim| self.table.header(claim.id()).weight()).sum())
-        {
+        let bytes = self.select(&mut state, request, &mut victims)?;
+        if !demand.confirm(bytes) {
             state.order.spare(&self.table, &mut victims);
             return Ok((0, 0));
         }
