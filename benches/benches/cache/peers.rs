@@ -72,7 +72,6 @@ impl<V: Value> Contender for Cache<u64, V> {
 
     #[inline]
     fn write(&self, key: u64) {
-        // Threads that outnumber the blocks could pin them all; these never do.
         self.insert_weighted(key, V::owned(key), WEIGHT).unwrap();
     }
 }

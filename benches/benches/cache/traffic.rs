@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::time::Duration;
 
 use ebbpool::{Clock, Evictor, Lru};
-use ebbpool_benches::{Table, on_threads};
+use ebbpool_benches::{Table, on_threads, thread_counts};
 use ebbpool_lirs::Lirs;
 use fastrand::Rng;
 use foyer_memory::{LruConfig, S3FifoConfig};
@@ -124,13 +124,12 @@ impl Traffic {
 }
 
 pub(crate) fn rows(table: &mut Table) {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mixes =
         [(Mix::Hits, "hits"), (Mix::Inserts, "10% inserts"), (Mix::ReadThrough, "read-through")];
     for (mix, name) in mixes {
         let small = Traffic::new(mix, 10_000);
-        for threads in [1, 2, 8].into_iter().chain((cores > 8).then_some(cores)) {
-            let work = format!("{name}, {threads} thread{}", if threads == 1 { "" } else { "s" });
+        for (threads, label) in thread_counts(&[1, 2, 8]) {
+            let work = format!("{name}, {label}");
             small.beside_quick_cache::<Block>(table, format!("{work}, blocks"), threads);
             small.beside_quick_cache::<u64>(table, format!("{work}, u64 values"), threads);
             if mix != Mix::ReadThrough {
@@ -140,7 +139,12 @@ pub(crate) fn rows(table: &mut Table) {
             }
         }
         let large = Traffic::new(mix, 1_000_000);
-        large.beside_quick_cache::<Block>(table, format!("{name}, a million, 1 thread"), 1);
-        large.beside_quick_cache::<Block>(table, format!("{name}, a million, all cores"), cores);
+        for (threads, label) in thread_counts(&[1]) {
+            large.beside_quick_cache::<Block>(
+                table,
+                format!("{name}, a million, {label}"),
+                threads,
+            );
+        }
     }
 }

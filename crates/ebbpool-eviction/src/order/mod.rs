@@ -199,9 +199,13 @@ impl Order {
         }
     }
 
-    fn park(&mut self, block: BlockId) {
+    /// A block that is not `queued` waits for [`available`](Self::available).
+    fn park(&mut self, block: BlockId, queued: bool) {
         self.withdraw(block, Place::Parked, Departure::SetAside);
-        self.parked.add(block, self.roll.group(block));
+        self.parked.add(block);
+        if queued {
+            self.parked.enqueue(block, self.roll.group(block));
+        }
     }
 
     fn unpark(&mut self, block: BlockId, header: &Header) {

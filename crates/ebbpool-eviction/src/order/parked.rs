@@ -28,10 +28,9 @@ pub(super) struct Parked {
 }
 
 impl Parked {
-    pub(super) fn add(&mut self, block: BlockId, group: Group) {
+    pub(super) fn add(&mut self, block: BlockId) {
         self.last_rank += 1;
         self.ranks.insert(block, self.last_rank);
-        self.enqueue(block, group);
     }
 
     pub(super) fn remove(&mut self, block: BlockId, group: Group) {
@@ -39,7 +38,7 @@ impl Parked {
         self.change(group, |queue| queue.remove(&rank));
     }
 
-    /// Returns a block to its place in its queue, if it is not there.
+    /// Puts a block at its place in its queue, if it is not there.
     pub(super) fn enqueue(&mut self, block: BlockId, group: Group) {
         let rank = self.ranks[&block];
         self.change(group, |queue| queue.insert(rank, block));

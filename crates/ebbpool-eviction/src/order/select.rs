@@ -41,7 +41,9 @@ type Offer = (BlockId, Verdict);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Claimed,
+    /// This request may not take it.
     Skipped,
+    Pinned,
     Hit,
 }
 
@@ -75,7 +77,7 @@ impl<K, V> Search<'_, K, V> {
                 self.victims.push(claim);
                 Verdict::Claimed
             }
-            Err(Kept::Pinned) => Verdict::Skipped,
+            Err(Kept::Pinned) => Verdict::Pinned,
             Err(Kept::Hit) => {
                 self.incomplete = true;
                 Verdict::Hit
@@ -186,12 +188,13 @@ impl Order {
     fn follow_up<K, V>(&mut self, offers: &[Offer], search: &Search<'_, K, V>) {
         let count = |wanted| offers.iter().filter(|&&(_, verdict)| verdict == wanted).count();
         let parking = offers.len() > TOLERATED_SKIPS
-            && count(Verdict::Skipped) > count(Verdict::Claimed) + TOLERATED_SKIPS;
+            && count(Verdict::Skipped) + count(Verdict::Pinned)
+                > count(Verdict::Claimed) + TOLERATED_SKIPS;
         for &(block, verdict) in offers {
             match verdict {
                 Verdict::Hit => self.touch(block, search.table),
-                // Claimed blocks too: if they are spared, they must keep their place in the run.
-                _ if parking => self.park(block),
+                // Claimed blocks too, so that they keep their place in the run if they are spared.
+                _ if parking => self.park(block, verdict == Verdict::Skipped),
                 _ => {}
             }
         }

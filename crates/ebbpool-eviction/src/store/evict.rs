@@ -55,6 +55,7 @@ enum Victim<K, V> {
 /// The cache, as one of its own inserts may evict from it.
 pub(crate) struct Evicting<'a, K, V> {
     store: &'a Store<K, V>,
+    /// Inserts [back off](backoff) from a busy lock; running work does not.
     inserting: bool,
     dataset: Option<u64>,
     replaced: Option<BlockId>,
@@ -112,10 +113,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         drop(state);
 
         let blocks = 1 + rest.len() as u64;
-        Ok((
-            self.free(first) + rest.into_iter().map(|victim| self.free(victim)).sum::<u64>(),
-            blocks,
-        ))
+        let freed = self.free(first);
+        Ok((rest.into_iter().fold(freed, |freed, victim| freed + self.free(victim)), blocks))
     }
 
     #[inline]

@@ -23,6 +23,7 @@ use crate::BlockId;
 /// More threads than this share rows, which is slower but as safe.
 const ROWS: usize = if IS_MODEL { 1 } else { 64 };
 const SEATS_PER_ROW: usize = if IS_MODEL { 2 } else { 16 };
+/// With more rows in use than this, only some batches of hits share a block.
 const ROWS_PER_BATCH: u64 = 8;
 
 const VACANT: u32 = u32::MAX;
