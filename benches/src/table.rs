@@ -112,7 +112,10 @@ impl<'a> Row<'a> {
         for Contender { name, run } in &mut self.contenders {
             let mut ran = false;
             group.bench_function(&*name, |bencher| {
-                ran = true;
+                // Lazy set-up must not count towards the warm-up, which sizes the samples.
+                if !std::mem::replace(&mut ran, true) {
+                    run(1);
+                }
                 bencher.iter_custom(&mut *run);
             });
             left_out |= !ran;

@@ -148,18 +148,18 @@ impl<V: Value> Contender for Moka<V> {
 }
 
 /// No cache at all: a map, from which a write removes the key that is `blocks` older.
-pub(crate) struct Bare<V: Value> {
-    map: DashMap<u64, V::Shared, RandomState>,
+pub(crate) struct Bare<V> {
+    map: DashMap<u64, V, RandomState>,
     blocks: u64,
 }
 
-impl<V: Value> Bare<V> {
+impl<V> Bare<V> {
     pub(crate) fn new(blocks: u64) -> Self {
         Self { map: DashMap::default(), blocks }
     }
 }
 
-impl<V: Value> Contender for Bare<V> {
+impl<V: From<u64> + Clone + Send + Sync> Contender for Bare<V> {
     #[inline]
     fn read(&self, key: u64) -> bool {
         found(self.map.get(&key).as_deref().cloned())
@@ -170,6 +170,6 @@ impl<V: Value> Contender for Bare<V> {
         if let Some(oldest) = key.checked_sub(self.blocks) {
             self.map.remove(&oldest);
         }
-        self.map.insert(key, V::shared(key));
+        self.map.insert(key, key.into());
     }
 }

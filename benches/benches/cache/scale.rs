@@ -1,6 +1,8 @@
 //! How the cost of an operation grows with the number of blocks, beside a bare map's.
 
-use std::cell::{Cell, LazyCell};
+use std::cell::{Cell, LazyCell, RefCell};
+use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ebbpool::{Cache, Clock, Evictor, Handle, Lru, MemoryManager};
@@ -15,11 +17,17 @@ struct Full<C> {
     _pins: Vec<Handle<u64, u64>>,
     cache: C,
     next: Cell<u64>,
+    rng: RefCell<Rng>,
 }
 
 impl<C: Contender> Full<C> {
     fn new(cache: C, blocks: u64) -> Self {
-        Self { _pins: Vec::new(), cache: cache.filled(blocks), next: blocks.into() }
+        Self {
+            _pins: Vec::new(),
+            cache: cache.filled(blocks),
+            next: blocks.into(),
+            rng: Rng::with_seed(1).into(),
+        }
     }
 
     /// Each evicts a block.
@@ -28,10 +36,10 @@ impl<C: Contender> Full<C> {
         timed(ops, |op| self.cache.write(first + op))
     }
 
-    /// Spread evenly over the blocks, which the processor's caches like least.
+    /// Spread evenly over the newest `blocks` keys, which the processor's caches like least.
     fn hits(&self, blocks: u64, ops: u64) -> Duration {
-        let mut rng = Rng::with_seed(self.next.replace(self.next.get() + 1));
-        timed(ops, |_| assert!(self.cache.read(rng.u64(..blocks))))
+        let (mut rng, newest) = (self.rng.borrow_mut().fork(), self.next.get());
+        timed(ops, |_| assert!(self.cache.read(newest - blocks + rng.u64(..blocks))))
     }
 }
 
@@ -55,7 +63,7 @@ fn mostly_own_dataset(blocks: u64, evictor: impl Evictor) -> impl FnMut(u64) -> 
         let cache = &*cache;
         timed(ops, |_| {
             key += 1;
-            if key % 2 == 0 {
+            if key.is_multiple_of(2) {
                 cache.remove(&(key - 2));
             }
             cache.write(key ^ 1);
@@ -63,18 +71,21 @@ fn mostly_own_dataset(blocks: u64, evictor: impl Evictor) -> impl FnMut(u64) -> 
     }
 }
 
-fn of_evictor<E: Evictor + Default>(table: &mut Table, evictor: &str, blocks: u64) {
-    let ours = || LazyCell::new(|| Full::new(ebbpool::<u64>(blocks, E::default()), blocks));
-    let bare = || LazyCell::new(|| Full::new(Bare::<u64>::new(blocks), blocks));
-
-    let (cache, map) = (ours(), bare());
+/// The maps are lazy, because they take seconds to fill.
+fn of_evictor<E: Evictor + Default>(
+    table: &mut Table,
+    (evictor, blocks): (&str, u64),
+    map: &impl Deref<Target = Full<Bare<u64>>>,
+    arcs: &impl Deref<Target = Full<Bare<Arc<u64>>>>,
+) {
+    let cache = LazyCell::new(|| Full::new(ebbpool::<u64>(blocks, E::default()), blocks));
     table
         .row(format!("{blocks} blocks, hit, {evictor}"))
         .contender(evictor, |ops| cache.hits(blocks, ops))
         .contender("dashmap", |ops| map.hits(blocks, ops))
+        .contender("dashmap of Arcs", |ops| arcs.hits(blocks, ops))
         .time();
 
-    let (cache, map) = (ours(), bare());
     let pinned = LazyCell::new(|| mostly_pinned(blocks, E::default()));
     table
         .row(format!("{blocks} blocks, insert, {evictor}"))
@@ -86,9 +97,11 @@ fn of_evictor<E: Evictor + Default>(table: &mut Table, evictor: &str, blocks: u6
 }
 
 pub(crate) fn rows(table: &mut Table) {
-    for blocks in [10_000, 1_000_000, 10_000_000] {
-        of_evictor::<Clock>(table, "Clock", blocks);
-        of_evictor::<Lru>(table, "Lru", blocks);
-        of_evictor::<Lirs>(table, "Lirs", blocks);
+    for blocks in [10_000, 10_000_000] {
+        let map = LazyCell::new(|| Full::new(Bare::new(blocks), blocks));
+        let arcs = LazyCell::new(|| Full::new(Bare::new(blocks), blocks));
+        of_evictor::<Clock>(table, ("Clock", blocks), &map, &arcs);
+        of_evictor::<Lru>(table, ("Lru", blocks), &map, &arcs);
+        of_evictor::<Lirs>(table, ("Lirs", blocks), &map, &arcs);
     }
 }
