@@ -50,9 +50,9 @@ fn an_unpin_wakes_a_waiter() {
 #[test]
 fn a_new_task_wakes_a_waiter_whose_floor_it_lowers() {
     model(3, Unified::default(), |pool| {
-        let _hog = holder(pool, 800);
+        // The waiter is active already, so it only reads the total weight.
+        let (_hog, mut memory) = (holder(pool, 799), holder(pool, 1));
         let newcomer = spawn(holder(pool, 0), |memory| memory.force_grow(1).unwrap());
-        let mut memory = holder(pool, 0);
         assert_eq!(memory.acquire(400).unwrap(), 199);
         drop(newcomer.join());
     });
