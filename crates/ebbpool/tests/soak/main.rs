@@ -24,14 +24,13 @@ use std::time::{Duration, Instant};
 use ebbpool::{ByteSize, Elastic, MIB, Static, Unified};
 use sysinfo::{ProcessesToUpdate, System};
 
-use self::worker::{Ending, Worker};
+use self::worker::Worker;
 use self::world::World;
 
 const THREADS: usize = 64;
 const ASYNC_TASKS: usize = 64;
-const CALLS_A_ROUND: u64 = 100;
-/// Each of the three worlds has a round with each ending, twice.
-const LEAST_ROUNDS: usize = 12;
+/// Each of the three worlds has a round in each half of the run.
+const LEAST_ROUNDS: usize = 6;
 /// Far longer than any call should take, even on a machine that is busy with other things.
 const HANG: Duration = Duration::from_secs(120);
 /// How far the allocator's own bookkeeping may raise the process's memory in the second half.
@@ -53,26 +52,32 @@ fn resident_bytes() -> u64 {
     system.process(pid).unwrap().memory()
 }
 
-fn round(world: &Arc<World>, seeds: &mut fastrand::Rng, ending: Ending) {
+/// Gives each worker a thread or an async task, and waits until all are done.
+fn together<F>(workers: Vec<Worker>, work: fn(Worker) -> F) -> Vec<Worker>
+where
+    F: Future<Output = Worker> + Send + 'static,
+{
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).build().unwrap();
-    let mut worker = |may_block| Worker::new(world.clone(), seeds.fork(), may_block, ending);
-    let workers: Vec<_> = (0..ASYNC_TASKS).map(|_| worker(false)).collect();
-    let blocking_workers: Vec<_> = (0..THREADS).map(|_| worker(true)).collect();
-
+    let (blocking, others): (Vec<_>, _) = workers.into_iter().partition(|it| it.may_block);
     mischief::allow(true);
-    let tasks: Vec<_> = workers.into_iter().map(|it| runtime.spawn(it.run())).collect();
+    let tasks: Vec<_> = others.into_iter().map(|worker| runtime.spawn(work(worker))).collect();
     let mut workers: Vec<_> = thread::scope(|scope| {
-        let start = |worker: Worker| scope.spawn(|| runtime.block_on(worker.run()));
-        let threads: Vec<_> = blocking_workers.into_iter().map(start).collect();
+        let start = |worker| scope.spawn(|| runtime.block_on(work(worker)));
+        let threads: Vec<_> = blocking.into_iter().map(start).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
     workers.extend(tasks.into_iter().map(|task| runtime.block_on(task).unwrap()));
     // This waits for the jobs that cancelled calls have left running.
     drop(runtime);
     mischief::allow(false);
+    workers
+}
 
+fn round(world: &Arc<World>, seeds: &mut fastrand::Rng) {
+    let worker = |index| Worker::new(world.clone(), seeds.fork(), index < THREADS);
+    let workers = together((0..THREADS + ASYNC_TASKS).map(worker).collect(), Worker::do_anything);
     world.check_at_rest();
-    drop(workers);
+    together(workers, Worker::take_turns);
     world.check_at_rest();
 }
 
@@ -82,7 +87,7 @@ fn soak(worlds: [Arc<World>; 3]) {
     let mut resident = Vec::new();
     while resident.len() < LEAST_ROUNDS || start.elapsed() < length {
         let world = &worlds[resident.len() % worlds.len()];
-        round(world, &mut seeds, [Ending::Holding, Ending::Empty][resident.len() % 2]);
+        round(world, &mut seeds);
         world.replace_cache(seeds.usize(..));
         resident.push(resident_bytes());
     }

@@ -232,9 +232,9 @@ impl Worker {
         }
     }
 
-    /// The worker holds nothing, and all the others will let go sooner or later.
-    pub(crate) async fn wait_without_deadline(&mut self) {
-        let bytes = self.rng.u64(1..BUDGET / 256);
+    /// Takes so much that others have to wait, and keeps it for a moment.
+    pub(crate) async fn take_turn(&mut self) {
+        let bytes = self.rng.u64(1..BUDGET);
         let mut rows =
             Rows::new(&self.world, self.world.manager.task("patient").reservation("wait"));
         rows.memory.set_deadline(Duration::MAX);
@@ -245,5 +245,6 @@ impl Worker {
             (false, false) => rows.memory.acquire_async(bytes).await,
         };
         rows.allocate(0, Some(granted));
+        tokio::task::yield_now().await;
     }
 }

@@ -14,16 +14,10 @@ use crate::blocks::Pin;
 use crate::census::BUDGET;
 use crate::task_calls::Query;
 use crate::world::World;
-use crate::{CALLS, CALLS_A_ROUND, mischief};
+use crate::{CALLS, mischief};
 
-/// What workers are left with at the end of a round.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ending {
-    /// Whatever they had, to be checked against the pool's figures.
-    Holding,
-    /// Nothing. So a worker that holds nothing can wait with no deadline, and a lost wake-up hangs.
-    Empty,
-}
+const CALLS_A_ROUND: u64 = 150;
+const TURNS_A_ROUND: u64 = 8;
 
 pub(crate) struct Worker {
     pub(crate) world: Arc<World>,
@@ -32,7 +26,6 @@ pub(crate) struct Worker {
     pub(crate) may_block: bool,
     pub(crate) query: Option<Query>,
     pub(crate) pins: Vec<Pin>,
-    ending: Ending,
 }
 
 struct ShakyWaker(Waker);
@@ -45,33 +38,30 @@ impl Wake for ShakyWaker {
 }
 
 impl Worker {
-    pub(crate) fn new(world: Arc<World>, rng: Rng, may_block: bool, ending: Ending) -> Self {
-        Self { world, rng, may_block, query: None, pins: Vec::new(), ending }
+    pub(crate) fn new(world: Arc<World>, rng: Rng, may_block: bool) -> Self {
+        Self { world, rng, may_block, query: None, pins: Vec::new() }
     }
 
-    pub(crate) async fn run(mut self) -> Self {
+    /// Makes calls of every kind, and ends with whatever it then holds.
+    pub(crate) async fn do_anything(mut self) -> Self {
         for _ in 0..CALLS_A_ROUND {
-            // The panic hook has seen any panic that is not mischief.
-            let _ = AssertUnwindSafe(self.call()).catch_unwind().await;
-            CALLS.fetch_add(1, Relaxed);
-        }
-        if self.ending == Ending::Empty {
-            let _ = std::panic::catch_unwind(AssertUnwindSafe(|| self.let_go()));
+            match self.rng.u32(..100) {
+                0..4 => survive(async { self.let_go() }).await,
+                4..8 => tokio::task::yield_now().await,
+                8..52 => survive(self.call_task()).await,
+                _ => survive(self.call_storage()).await,
+            }
         }
         self
     }
 
-    async fn call(&mut self) {
-        match self.rng.u32(..100) {
-            0 if self.ending == Ending::Empty => {
-                self.let_go();
-                self.wait_without_deadline().await;
-            }
-            0..4 => self.let_go(),
-            4..8 => tokio::task::yield_now().await,
-            8..52 => self.call_task().await,
-            _ => self.call_storage().await,
+    /// Waits with no deadline, and only while it holds nothing, so that a lost wake-up is a hang.
+    pub(crate) async fn take_turns(mut self) -> Self {
+        survive(async { self.let_go() }).await;
+        for _ in 0..TURNS_A_ROUND {
+            survive(self.take_turn()).await;
         }
+        self
     }
 
     fn let_go(&mut self) {
@@ -88,6 +78,12 @@ impl Worker {
     pub(crate) fn blocks(&mut self) -> bool {
         self.may_block && self.rng.u32(..4) > 0
     }
+}
+
+/// The panic hook has seen any panic that is not mischief.
+async fn survive(call: impl Future<Output = ()>) {
+    let _ = AssertUnwindSafe(call).catch_unwind().await;
+    CALLS.fetch_add(1, Relaxed);
 }
 
 /// Runs `call` to its end, or drops it at some point. Its waker may panic.
