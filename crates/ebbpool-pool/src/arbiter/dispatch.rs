@@ -132,6 +132,10 @@ impl Arbiter<'_> {
         }
         let (load, free) = self.pool.ledger.load();
         self.books.queue.distribute(free.available());
+        if self.stranded_bytes_serve_the_head() {
+            self.books.queue.clear_stranded();
+            self.books.queue.distribute(free.available());
+        }
         let least = self.pool.terms(&load, &Claim::new(0));
         let queue = &mut self.books.queue;
         let head = queue.hungry.first().copied();
@@ -173,6 +177,19 @@ impl Arbiter<'_> {
         let bell = self.books.queue.waiters[&ticket].bell.clone();
         self.books.queue.set_sleep(ticket, None);
         self.to_ring.0.push(bell);
+    }
+
+    /// A younger waiter may sleep on what was evicted or spilled for it. It gets no more before the
+    /// oldest is served, so if the oldest lacks just those bytes, each would keep the other waiting.
+    fn stranded_bytes_serve_the_head(&self) -> bool {
+        let queue = &self.books.queue;
+        queue.hungry.first().is_some_and(|&ticket| {
+            let head = &queue.waiters[&ticket];
+            let stranded = queue.stranded - head.stranded;
+            stranded > 0
+                && head.sleep.is_some()
+                && self.outlook(ticket, queue.earmarked - head.earmark - stranded) == Outlook::Ready
+        })
     }
 
     /// Wakes a sleeper if it would now do anything other than go back to sleep.

@@ -64,6 +64,8 @@ pub(super) struct Waiter {
     /// The most that is earmarked for it.
     target: u64,
     pub(super) earmark: u64,
+    /// The earmark that it fell asleep with, if that was too little to use.
+    pub(super) stranded: u64,
     /// `None` from when it is roused until it next sleeps.
     pub(super) sleep: Option<Sleep>,
     /// Whether it has to pass the news of an evictable block on to the next `evicting` waiter.
@@ -76,6 +78,8 @@ pub(crate) struct Queue {
     next: Ticket,
     /// The sum of the earmarks.
     pub(super) earmarked: u64,
+    /// The sum of the stranded ones.
+    pub(super) stranded: u64,
 
     // Indexes, so that no common event has to visit every waiter.
     /// Those whose earmark is below its target.
@@ -129,6 +133,7 @@ impl Queue {
             want,
             target: 0,
             earmark: 0,
+            stranded: 0,
             sleep: None,
             relays: false,
         };
@@ -194,15 +199,29 @@ impl Queue {
 
     pub(super) fn clear_earmarks(&mut self) {
         for (&ticket, waiter) in &mut self.waiters {
+            waiter.stranded = 0;
             if std::mem::take(&mut waiter.earmark) > 0 {
                 self.hungry.insert(ticket);
             }
         }
-        self.earmarked = 0;
+        (self.earmarked, self.stranded) = (0, 0);
+    }
+
+    /// Frees the stranded earmarks, for [`distribute`](Self::distribute) to hand out again.
+    pub(super) fn clear_stranded(&mut self) {
+        for (&ticket, waiter) in self.waiters.iter_mut().filter(|(_, waiter)| waiter.stranded > 0) {
+            waiter.earmark -= std::mem::take(&mut waiter.stranded);
+            self.hungry.insert(ticket);
+        }
+        self.earmarked -= std::mem::take(&mut self.stranded);
     }
 
     pub(super) fn set_sleep(&mut self, ticket: Ticket, sleep: Option<Sleep>) {
         let Some(waiter) = self.waiters.get_mut(&ticket) else { return };
+        let stranded =
+            if sleep.is_some() && waiter.earmark < waiter.target { waiter.earmark } else { 0 };
+        self.stranded =
+            self.stranded - std::mem::replace(&mut waiter.stranded, stranded) + stranded;
         if let Some(Sleep { stuck: true, charge, .. }) = std::mem::replace(&mut waiter.sleep, sleep)
         {
             self.stuck = (self.stuck.0 - 1, self.stuck.1 - u128::from(charge));

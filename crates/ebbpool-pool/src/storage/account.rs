@@ -246,7 +246,10 @@ impl Shared {
     pub(super) fn release_storage(&self, bytes: u64) {
         if bytes > 0 {
             self.ledger.storage().fetch_sub(bytes, Relaxed);
-            self.heed(self.ledger.give(Side::Storage, bytes));
+            if self.ledger.give(Side::Storage, bytes).has(Alert::Waiters) {
+                // These may be the pinned blocks that a waiter was counting on.
+                self.arbiter().start_relay();
+            }
         }
     }
 }

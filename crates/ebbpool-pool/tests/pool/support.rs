@@ -98,10 +98,14 @@ impl Wake for Woken {
 }
 
 impl<'a, T: Debug> Call<'a, T> {
+    pub(crate) fn started(future: impl Future<Output = T> + 'a) -> Self {
+        Self { future: Box::pin(future), woken: Arc::new(Woken(true.into())) }
+    }
+
     /// Starts a call that has to wait.
     #[track_caller]
     pub(crate) fn waiting(future: impl Future<Output = T> + 'a) -> Self {
-        let mut call = Self { future: Box::pin(future), woken: Arc::new(Woken(true.into())) };
+        let mut call = Self::started(future);
         call.still_waits();
         call
     }

@@ -9,7 +9,7 @@ use ebbpool_pool::ErrorKind::{Cancelled, Deadlock, Exhausted, OverBudget, OverCa
 use ebbpool_pool::{DEFAULT_DEADLINE, Pool};
 use futures::executor::block_on;
 
-use crate::support::{Call, Checked, Shelf, holding, kind, pool, pool_with, unified};
+use crate::support::{Call, Checked, Shelf, holding, kind, pool, pool_with, sorter, unified};
 
 #[test]
 fn a_release_wakes_a_blocked_thread() {
@@ -58,6 +58,24 @@ fn a_waiter_that_leaves_passes_its_earmark_on() {
     hog.shrink(100);
     drop(old);
     young.ends().unwrap();
+}
+
+#[test]
+fn two_partial_earmarks_do_not_keep_each_other_waiting() {
+    let pool = pool_with(1000, Elastic::default());
+    let task = pool.task("young");
+    let sort = sorter(&task, "sort", 150);
+    let (_idle, hog) = (pool.holder("idle", 100), pool.holder("hog", 750));
+    let (mut old, mut young) = (pool.holder("old", 0), task.reservation("join"));
+    let old_call = Call::waiting(old.grow_async(800));
+    let mut young_call = Call::waiting(young.grow_async(800));
+    assert_eq!(sort.size(), 0, "spilled for the younger");
+
+    drop(hog);
+    young_call.still_waits();
+    old_call.ends().unwrap();
+    drop(old);
+    young_call.ends().unwrap();
 }
 
 #[test]
@@ -222,6 +240,19 @@ fn a_pinned_block_is_no_deadlock() {
     let call = Call::waiting(memory.grow_async(100));
     cache.unpin();
     call.ends().unwrap();
+}
+
+#[test]
+fn a_pinned_block_that_has_gone_hides_no_deadlock() {
+    let pool = pool_with(1000, Elastic::default());
+    let cache = Shelf::new(&pool, "cache", &[300]);
+    cache.pin();
+    let [mut a, mut b] = ["a", "b"].map(|name| pool.holder(name, 350));
+    let (first, mut second) = (Call::waiting(a.grow_async(300)), Call::waiting(b.grow_async(300)));
+    cache.remove_oldest();
+    first.ends().unwrap();
+    second.still_waits();
+    assert_eq!(kind(Call::started(a.grow_async(100)).ends()), Deadlock);
 }
 
 #[test]
