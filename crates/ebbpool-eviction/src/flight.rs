@@ -18,7 +18,8 @@ pub(crate) struct Ticket {
 
 /// A caller that waits for another's load.
 pub(crate) struct Waiter<K, V> {
-    pub(crate) signal: Signal,
+    /// All that the timer holds, so that it never keeps a block pinned or drops a value.
+    pub(crate) signal: Arc<Signal>,
     /// The loaded block, pinned so that it cannot be evicted before the waiter wakes.
     pub(crate) block: Mutex<Option<Handle<K, V>>>,
 }
@@ -66,7 +67,7 @@ impl<K, V> Flight<K, V> {
             // Cancelled waiters must not pile up behind a loader that has stalled.
             self.waiters.retain(|waiter| waiter.strong_count() > 0);
         }
-        let waiter = Arc::new(Waiter { signal: Signal::default(), block: Mutex::new(None) });
+        let waiter = Arc::new(Waiter { signal: Arc::default(), block: Mutex::new(None) });
         self.waiters.push(Arc::downgrade(&waiter));
         waiter
     }

@@ -86,9 +86,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 
     async fn wait(&self, waiter: Arc<Waiter<K, V>>, style: Style) -> Option<Handle<K, V>> {
-        let sleeper = Arc::downgrade(&waiter);
-        let wake = move || sleeper.upgrade().into_iter().for_each(|waiter| waiter.signal.notify());
-        let _deadline = Alarm::set(self.store.pool.deadline(), wake);
+        let signal = Arc::clone(&waiter.signal);
+        let _deadline = Alarm::set(self.store.pool.deadline(), move || signal.notify());
         match style {
             Style::Blocking => waiter.signal.wait(),
             Style::Async => waiter.signal.notified().await,

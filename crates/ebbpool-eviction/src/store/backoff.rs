@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use ebbpool_sync::{IS_MODEL, Mutex, MutexGuard};
 
 /// Collisions this close together make a streak.
-const CLOSE: Duration = Duration::from_micros(10);
+const CLOSE: Duration = Duration::from_micros(40);
 /// More than one insert can have.
 const LONG_STREAK: u32 = 4;
-/// About what sleeping on the lock and being woken would take.
-const PAUSE: Duration = Duration::from_micros(50);
+/// Long enough for the other thread to gain from having fetched the lines.
+const PAUSE: Duration = Duration::from_micros(100);
 
 thread_local! {
     /// When this thread's last collision ended, and the length of its streak.
@@ -24,18 +24,23 @@ thread_local! {
 
 #[inline]
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    if IS_MODEL { mutex.lock() } else { mutex.try_lock().unwrap_or_else(|| collide(mutex)) }
+    if !IS_MODEL {
+        if let Some(guard) = mutex.try_lock() {
+            return guard;
+        }
+        collide();
+    }
+    mutex.lock()
 }
 
 #[cold]
-fn collide<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+fn collide() {
     let start = Instant::now();
     let recent = LAST.get().filter(|&(ended, _)| start - ended < CLOSE);
     let streak = recent.map_or(1, |(_, streak)| LONG_STREAK.min(streak + 1));
-    while streak == LONG_STREAK && start.elapsed() < PAUSE {
+    let end = if streak == LONG_STREAK { start + PAUSE } else { start };
+    while Instant::now() < end {
         std::hint::spin_loop();
     }
-    let guard = mutex.lock();
-    LAST.set(Some((Instant::now(), streak)));
-    guard
+    LAST.set(Some((end, streak)));
 }

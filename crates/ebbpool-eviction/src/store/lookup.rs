@@ -112,7 +112,9 @@ impl<K, V> Store<K, V> {
 
     pub(super) fn report_all_hits(&self, state: &mut State<K, V>) {
         if !self.defers_hits {
-            self.logs.iter().for_each(|log| self.report(state, log));
+            // Left to end by itself, the iterator would look for threads that there never were.
+            let logs = self.logs.iter().take(self.table.seats.readers());
+            logs.for_each(|log| self.report(state, log));
         }
     }
 

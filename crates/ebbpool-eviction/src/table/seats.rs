@@ -98,8 +98,14 @@ impl Seats {
         }
     }
 
+    /// How many threads have been admitted.
+    #[inline]
+    pub(crate) fn readers(&self) -> usize {
+        self.readers.load(Relaxed)
+    }
+
     fn rows_in_use(&self) -> usize {
-        self.readers.load(Relaxed).min(ROWS)
+        self.readers().min(ROWS)
     }
 
     #[inline]
