@@ -1,0 +1,96 @@
+//! Fitting DataFusion's sort settings to a budget.
+//!
+//! Its defaults suit a machine with gigabytes for each partition. Every sorting partition sets
+//! 10 MiB aside, and the first to merge its spilled runs opens as many as the pool will pay for,
+//! which leaves nothing for the others. A setting that the user has changed is left alone.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use datafusion::error::Result;
+use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
+use datafusion::execution::{SpillFile, TempFileFactory};
+use datafusion::prelude::SessionConfig;
+
+use crate::pool::TaskPool;
+use crate::shape::Shape;
+
+/// A query's sorts together set aside at most this part of the budget.
+const SET_ASIDE_PART: u64 = 16;
+/// Batches are halved until a merge can read this many runs at once.
+const FEWEST_RUNS: u64 = 4;
+/// A merge reserves this many batches for each run that it reads.
+const BATCHES_PER_RUN: u64 = 4;
+const SMALLEST_BATCH_ROWS: usize = 1024;
+
+/// Shrinks what sorts set aside, and batches if too few of them could be merged at once.
+pub(crate) fn fit_options(mut config: SessionConfig, shape: &Shape, budget: u64) -> SessionConfig {
+    let defaults = datafusion::config::ExecutionOptions::default();
+    let options = &mut config.options_mut().execution;
+    if options.sort_spill_reservation_bytes == defaults.sort_spill_reservation_bytes {
+        let each = budget / SET_ASIDE_PART / shape.sorting_partitions.max(1);
+        options.sort_spill_reservation_bytes =
+            each.min(defaults.sort_spill_reservation_bytes as u64) as usize;
+    }
+    let mut rows = config.batch_size();
+    if rows == defaults.batch_size.get() && shape.sorting_partitions > 0 {
+        while rows > SMALLEST_BATCH_ROWS && fan_in(budget, run_bytes(shape, rows)) < FEWEST_RUNS {
+            rows /= 2;
+        }
+    }
+    config.with_batch_size(rows)
+}
+
+/// What it costs for all the merges that are open together to read one more run each.
+fn run_bytes(shape: &Shape, batch_rows: usize) -> u64 {
+    let widest = shape.merged_row_bytes.iter().copied().max().unwrap_or(0);
+    // A join merges both of its inputs at once; earlier operators have finished by then.
+    let row_bytes = shape.merged_row_bytes.iter().sum::<u64>().min(2 * widest);
+    row_bytes.saturating_mul(batch_rows as u64).saturating_mul(BATCHES_PER_RUN)
+}
+
+/// Merges get half of the memory. The rest is for the operators that read from them.
+fn fan_in(available: u64, run_bytes: u64) -> u64 {
+    (available / 2 / run_bytes.max(1)).max(2)
+}
+
+/// A disk manager for one query, since that is where DataFusion keeps the limit on a merge's
+/// fan-in. Its files, and so its quota, are those of `disk`.
+pub(crate) fn fit_disk(
+    disk: &Arc<DiskManager>,
+    shape: &Shape,
+    batch_rows: usize,
+    pool: &Arc<TaskPool>,
+) -> Result<Arc<DiskManager>> {
+    if !disk.tmp_files_enabled() || disk.max_spill_merge_fan_in() != 0 {
+        return Ok(Arc::clone(disk));
+    }
+    let files = Arc::new(Files {
+        disk: Arc::clone(disk),
+        pool: Arc::clone(pool),
+        run_bytes: run_bytes(shape, batch_rows),
+        owner: OnceLock::new(),
+    });
+    let own = DiskManager::builder().with_mode(DiskManagerMode::Custom(files.clone())).build()?;
+    let own = Arc::new(own);
+    files.owner.get_or_init(|| Arc::downgrade(&own));
+    Ok(own)
+}
+
+struct Files {
+    disk: Arc<DiskManager>,
+    pool: Arc<TaskPool>,
+    run_bytes: u64,
+    owner: OnceLock<Weak<DiskManager>>,
+}
+
+impl TempFileFactory for Files {
+    /// A run is written just before each merge, so this is the moment to see what other queries
+    /// have left.
+    fn create_temp_file(&self, description: &str) -> Result<Arc<dyn SpillFile>> {
+        if let Some(owner) = self.owner.get().and_then(Weak::upgrade) {
+            let runs = fan_in(self.pool.available(), self.run_bytes);
+            owner.set_max_spill_merge_fan_in(usize::try_from(runs).unwrap_or(usize::MAX));
+        }
+        self.disk.create_tmp_file(description)
+    }
+}

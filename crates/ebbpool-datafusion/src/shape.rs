@@ -1,0 +1,77 @@
+//! What a plan's operators say about the memory that it needs.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::streaming::StreamingTableExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+/// A guess at a string or any other value of varying size.
+const VARYING_VALUE_BYTES: usize = 32;
+
+#[derive(Debug, Default)]
+pub(crate) struct Shape {
+    /// Partitions of operators that buffer their input.
+    pub(crate) buffering_partitions: u64,
+    /// Partitions of sorts that can spill.
+    pub(crate) sorting_partitions: u64,
+    /// For each operator that merges spilled runs, the bytes of one row in every partition.
+    pub(crate) merged_row_bytes: Vec<u64>,
+    pub(crate) has_hash_join: bool,
+    pub(crate) is_unbounded: bool,
+    /// It writes, or reads a stream that may not start over.
+    pub(crate) runs_only_once: bool,
+}
+
+impl Shape {
+    pub(crate) fn of(plan: &Arc<dyn ExecutionPlan>) -> Self {
+        let mut shape = Self::default();
+        operators(plan).for_each(|operator| shape.add(operator));
+        shape
+    }
+
+    fn add(&mut self, operator: &Arc<dyn ExecutionPlan>) {
+        let partitions = operator.output_partitioning().partition_count() as u64;
+        let sort = operator.downcast_ref::<SortExec>();
+        let sorts = sort.is_some_and(|sort| sort.fetch().is_none());
+        let groups =
+            operator.downcast_ref::<AggregateExec>().filter(|a| !a.group_expr().is_empty());
+        let hash_join = operator.is::<HashJoinExec>();
+        let joins =
+            hash_join || operator.is::<NestedLoopJoinExec>() || operator.is::<CrossJoinExec>();
+
+        if sorts || joins || groups.is_some() {
+            self.buffering_partitions += partitions;
+        }
+        if sorts {
+            self.sorting_partitions += partitions;
+        }
+        if sorts || groups.is_some_and(|groups| *groups.mode() != AggregateMode::Partial) {
+            self.merged_row_bytes.push(partitions * row_bytes(&operator.schema()));
+        }
+        self.has_hash_join |= hash_join;
+        self.is_unbounded |= operator.boundedness().is_unbounded();
+        self.runs_only_once |= self.is_unbounded
+            || operator.is::<DataSinkExec>()
+            || operator.is::<StreamingTableExec>();
+    }
+}
+
+/// Every operator of `plan`.
+pub(crate) fn operators(
+    plan: &Arc<dyn ExecutionPlan>,
+) -> impl Iterator<Item = &Arc<dyn ExecutionPlan>> {
+    let mut pending = vec![plan];
+    std::iter::from_fn(move || {
+        pending.pop().inspect(|&operator| pending.extend(operator.children()))
+    })
+}
+
+fn row_bytes(schema: &Schema) -> u64 {
+    let widths = schema.fields().iter().map(|field| field.data_type().primitive_width());
+    widths.map(|width| width.unwrap_or(VARYING_VALUE_BYTES) as u64).sum()
+}

@@ -1,0 +1,108 @@
+use std::sync::Arc;
+
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use ebbpool::{Lru, MIB};
+use ebbpool_datafusion::Budget;
+
+const M: usize = MIB as usize;
+
+fn fixed(pool: &Arc<dyn MemoryPool>, name: &str) -> MemoryReservation {
+    MemoryConsumer::new(name).register(pool)
+}
+
+fn spillable(pool: &Arc<dyn MemoryPool>, name: &str) -> MemoryReservation {
+    MemoryConsumer::new(name).with_can_spill(true).register(pool)
+}
+
+#[test]
+fn memory_that_cannot_spill_is_limited_only_by_the_budget() -> Result<()> {
+    let budget = Budget::new(100 * MIB)?;
+    let small = fixed(&budget.memory_pool("small"), "join");
+    let large = fixed(&budget.memory_pool("large"), "join");
+    small.try_grow(M)?;
+    large.try_grow(99 * M)?;
+    assert!(large.try_grow(1).is_err());
+    assert_eq!(budget.manager().usage().execution, 100 * MIB);
+    Ok(())
+}
+
+#[test]
+fn spillable_memory_leaves_a_quarter_for_the_rest() -> Result<()> {
+    let pool = Budget::new(100 * MIB)?.memory_pool("query");
+    let sort = spillable(&pool, "sort");
+    sort.try_grow(M)?;
+    sort.try_grow(74 * M)?;
+    assert!(sort.try_grow(M).is_err());
+    // An empty reservation has nothing to spill, even if its consumer has.
+    let scratch = sort.new_empty();
+    scratch.try_grow(5 * M)?;
+    fixed(&pool, "merge").try_grow(20 * M)
+}
+
+#[test]
+fn the_cache_gives_way_to_the_last_byte() -> Result<()> {
+    let budget = Budget::new(100 * MIB)?;
+    let cache = budget.manager().cache::<u64, ()>(Lru::default());
+    (0..100).for_each(|key| cache.insert_weighted(key, (), MIB).unwrap());
+    fixed(&budget.memory_pool("query"), "join").try_grow(100 * M)?;
+    assert_eq!(budget.manager().usage().storage, 0);
+    Ok(())
+}
+
+#[test]
+fn a_refusal_names_the_asker_and_the_largest_holder() -> Result<()> {
+    let budget = Budget::new(100 * MIB)?;
+    let holder = fixed(&budget.memory_pool("nightly report"), "HashJoinInput[3]");
+    holder.try_grow(90 * M)?;
+    let error = fixed(&budget.memory_pool("dashboard"), "TopK[0]").try_grow(20 * M).unwrap_err();
+    let DataFusionError::ResourcesExhausted(message) = error else { panic!("{error}") };
+    for name in ["nightly report", "HashJoinInput[3]", "dashboard", "TopK[0]"] {
+        assert!(message.contains(name), "{name} is not in: {message}");
+    }
+    Ok(())
+}
+
+#[test]
+fn grow_runs_into_debt_and_nothing_is_granted_until_it_is_paid() -> Result<()> {
+    let budget = Budget::new(100 * MIB)?;
+    let pool = budget.memory_pool("query");
+    let (debtor, other) = (fixed(&pool, "debtor"), fixed(&pool, "other"));
+    debtor.grow(120 * M);
+    assert_eq!(pool.reserved(), 120 * M);
+    assert!(other.try_grow(1).is_err());
+    debtor.shrink(30 * M);
+    other.try_grow(10 * M)
+}
+
+#[test]
+fn an_absurd_request_is_refused() -> Result<()> {
+    let reservation = spillable(&Budget::new(MIB)?.memory_pool("query"), "sort");
+    reservation.try_grow(1)?;
+    reservation.try_grow(0)?;
+    assert!(reservation.try_grow(usize::MAX).is_err());
+    assert_eq!(reservation.size(), 1);
+    Ok(())
+}
+
+#[test]
+fn parts_of_a_reservation_may_be_freed_on_any_thread() -> Result<()> {
+    let budget = Budget::new(100 * MIB)?;
+    let pool = budget.memory_pool("query");
+    let consumers: Vec<_> = (0..200).map(|_| spillable(&pool, "sort")).collect();
+    std::thread::scope(|scope| {
+        for seed in 0..4 {
+            let consumers = &consumers;
+            scope.spawn(move || {
+                let mut random = fastrand::Rng::with_seed(seed);
+                for _ in 0..5000 {
+                    let part = consumers[random.usize(..consumers.len())].new_empty();
+                    part.try_grow(random.usize(1..M)).unwrap();
+                    drop(part.split(part.size() / 2));
+                }
+            });
+        }
+    });
+    assert_eq!((pool.reserved(), budget.manager().usage().execution), (0, 0));
+    Ok(())
+}

@@ -1,0 +1,199 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use anyhow::Result;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::record_batch::RecordBatch;
+use datafusion::error::DataFusionError;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use ebbpool::MIB;
+use ebbpool_datafusion::{Budget, QueryStream};
+use futures::{StreamExt, TryStreamExt, poll};
+use object_store::memory::InMemory;
+
+/// Its hash table takes more than 4 MiB and less than 16.
+const JOIN: &str = "select count(*), sum(l.a * r.b + l.b * r.a) from t l join t r on l.key = r.id";
+const SORT: &str = "select * from t order by a, key";
+
+async fn session(budget: Option<&Budget>) -> Result<SessionContext> {
+    let runtime = budget.map(Budget::runtime).unwrap_or_default().build_arc()?;
+    let config = SessionConfig::new().with_target_partitions(4);
+    let context = SessionContext::new_with_config_rt(config, runtime);
+    let table = "create view t as select value as id, value * 7919 % 200003 as key, \
+                 value * 31 % 1009 as a, -value as b from range(200000)";
+    context.sql(table).await?;
+    Ok(context)
+}
+
+async fn unbounded(sql: &str) -> Result<RecordBatch> {
+    let batches = session(None).await?.sql(sql).await?.collect().await?;
+    Ok(concat_batches(&batches[0].schema(), &batches)?)
+}
+
+async fn rows(stream: &mut QueryStream) -> Result<RecordBatch, DataFusionError> {
+    let batches: Vec<_> = stream.try_collect().await?;
+    Ok(concat_batches(&batches[0].schema(), &batches)?)
+}
+
+fn is_out_of_memory(error: &DataFusionError) -> bool {
+    matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
+}
+
+/// Registers `probe(x)`, which returns `x` after it has called `hook`.
+fn probe(
+    context: &SessionContext,
+    volatility: Volatility,
+    hook: impl Fn() -> Result<(), DataFusionError> + Send + Sync + 'static,
+) {
+    let body = Arc::new(move |values: &[ColumnarValue]| hook().map(|()| values[0].clone()));
+    context.register_udf(create_udf(
+        "probe",
+        vec![DataType::Int64],
+        DataType::Int64,
+        volatility,
+        body,
+    ));
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    while !condition() {
+        tokio::task::yield_now().await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sort_larger_than_the_budget_needs_no_tuning() -> Result<()> {
+    let budget = Budget::new(4 * MIB)?;
+    let mut stream = budget.run(session(Some(&budget)).await?.sql(SORT).await?);
+    assert_eq!(rows(&mut stream).await?, unbounded(SORT).await?);
+    assert!(stream.metrics().spilled_bytes() > Some(0));
+    until(|| budget.manager().usage().execution == 0).await;
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_that_does_not_fit_is_planned_again() -> Result<()> {
+    let budget = Budget::new(4 * MIB)?;
+    let context = session(Some(&budget)).await?;
+    assert!(is_out_of_memory(&context.sql(JOIN).await?.collect().await.unwrap_err()));
+
+    let mut stream = budget.run(context.sql(JOIN).await?);
+    assert_eq!(rows(&mut stream).await?, unbounded(JOIN).await?);
+    assert!(stream.attempts() > 1);
+    assert!(context.state().config_options().optimizer.prefer_hash_join);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_that_was_crowded_out_runs_again_as_it_was() -> Result<()> {
+    let budget = Budget::new(32 * MIB)?;
+    let other = MemoryConsumer::new("join").register(&budget.memory_pool("other"));
+    other.try_grow(30 * MIB as usize)?;
+    let mut stream = budget.run(session(Some(&budget)).await?.sql(JOIN).await?);
+    assert!(poll!(stream.next()).is_pending());
+    until(|| stream.attempts() == 2).await;
+    drop(other);
+    assert_eq!(rows(&mut stream).await?, unbounded(JOIN).await?);
+    assert_eq!(stream.attempts(), 2);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn queries_that_fit_only_one_at_a_time_all_finish() -> Result<()> {
+    let budget = Budget::new(16 * MIB)?;
+    let context = session(Some(&budget)).await?;
+    let run = async |sql| anyhow::Ok(rows(&mut budget.run(context.sql(sql).await?)).await?);
+    let answers = futures::future::try_join_all([JOIN, SORT, JOIN, JOIN].map(run)).await?;
+    let (join, sort) = (unbounded(JOIN).await?, unbounded(SORT).await?);
+    assert_eq!(answers, [join.clone(), sort, join.clone(), join]);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rerun_does_not_wait_for_ever_on_rows_that_nobody_reads() -> Result<()> {
+    let budget = Budget::new(64 * MIB)?;
+    let context = session(Some(&budget)).await?;
+    let mut unread = budget.run(context.sql(SORT).await?);
+    unread.try_next().await?;
+    let other = MemoryConsumer::new("join").register(&budget.memory_pool("other"));
+    while budget.manager().usage().execution < 60 * MIB {
+        other.try_grow(MIB as usize / 4)?;
+    }
+    let mut stream = budget.run(context.sql(JOIN).await?);
+    let outcome = rows(&mut stream).await;
+    assert!(stream.attempts() > 1);
+    assert!(outcome.map_or_else(|error| is_out_of_memory(&error), |rows| rows.num_rows() == 1));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_statement_with_side_effects_runs_once() -> Result<()> {
+    let budget = Budget::new(4 * MIB)?;
+    let context = session(Some(&budget)).await?;
+    let store = Arc::new(InMemory::new());
+    context.register_object_store(ObjectStoreUrl::parse("memory://a")?.as_ref(), store);
+    context.sql("create table sums (n bigint, total bigint)").await?;
+    probe(&context, Volatility::Volatile, || Ok(()));
+    for sql in [
+        format!("insert into sums {JOIN}"),
+        format!("explain analyze insert into sums {JOIN}"),
+        format!("copy ({JOIN}) to 'memory://a/sums.csv'"),
+        format!("{JOIN} where l.a <= (select max(probe(a)) from t)"),
+    ] {
+        let mut stream = budget.run(context.sql(&sql).await?);
+        assert!(is_out_of_memory(&rows(&mut stream).await.unwrap_err()), "{sql}");
+        assert_eq!(stream.attempts(), 1, "{sql}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_query_that_has_returned_rows_is_not_run_again() -> Result<()> {
+    let budget = Budget::new(4 * MIB)?;
+    let config = SessionConfig::new().with_target_partitions(1).with_batch_size(10);
+    let (context, calls) = (SessionContext::new_with_config(config), AtomicUsize::new(0));
+    probe(&context, Volatility::Immutable, move || match calls.fetch_add(1, Relaxed) {
+        1 => Err(DataFusionError::ResourcesExhausted("in the second batch".into())),
+        _ => Ok(()),
+    });
+    let mut stream = budget.run(context.sql("select probe(value) from range(100)").await?);
+    assert_eq!(stream.try_next().await?.map(|batch| batch.num_rows()), Some(10));
+    assert!(is_out_of_memory(&stream.try_next().await.unwrap_err()));
+    assert!(stream.next().await.is_none());
+    assert_eq!(stream.attempts(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn other_errors_are_not_retried_and_a_hopeless_query_ends() -> Result<()> {
+    let budget = Budget::new(64)?;
+    let context = session(Some(&budget)).await?;
+    let mut broken = budget.run(context.sql("select 1 / (id - id) from t").await?);
+    assert!(!is_out_of_memory(&rows(&mut broken).await.unwrap_err()));
+    assert_eq!(broken.attempts(), 1);
+
+    let mut hopeless = budget.run(context.sql(JOIN).await?);
+    assert!(is_out_of_memory(&rows(&mut hopeless).await.unwrap_err()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_plan_waits_for_admission_unless_it_buffers_nothing() -> Result<()> {
+    let budget = Budget::new(4 * MIB)?;
+    let context = session(Some(&budget)).await?;
+    let (sort, task) = (context.sql(SORT).await?.create_physical_plan().await?, context.task_ctx());
+    let first = budget.admit("first", &sort, &task).await?;
+    let mut second = Box::pin(budget.admit("second", &sort, &task));
+    assert!(poll!(&mut second).is_pending());
+
+    let scan = rows(&mut budget.run(context.sql("select id from t").await?)).await?;
+    assert_eq!(scan.num_rows(), 200_000);
+    assert!(poll!(&mut second).is_pending());
+    drop(first);
+    drop(second.await?);
+    Ok(())
+}

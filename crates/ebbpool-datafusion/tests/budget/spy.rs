@@ -1,0 +1,75 @@
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+use tokio::sync::RwLock;
+
+/// A store that counts its reads, and can hold their responses back.
+#[derive(Debug, Default)]
+pub(crate) struct Spy {
+    objects: InMemory,
+    reads: AtomicUsize,
+    /// Responses wait while this is locked for writing.
+    pub(crate) gate: RwLock<()>,
+}
+
+impl Spy {
+    /// The reads since the last call, `head` aside.
+    pub(crate) fn take_reads(&self) -> usize {
+        self.reads.swap(0, Relaxed)
+    }
+}
+
+impl fmt::Display for Spy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Spy")
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Spy {
+    async fn get_opts(&self, at: &Path, options: GetOptions) -> Result<GetResult> {
+        self.reads.fetch_add(usize::from(!options.head), Relaxed);
+        let response = self.objects.get_opts(at, options).await;
+        drop(self.gate.read().await);
+        response
+    }
+
+    async fn put_opts(&self, at: &Path, data: PutPayload, how: PutOptions) -> Result<PutResult> {
+        self.objects.put_opts(at, data, how).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        at: &Path,
+        how: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        self.objects.put_multipart_opts(at, how).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, how: CopyOptions) -> Result<()> {
+        self.objects.copy_opts(from, to, how).await
+    }
+
+    fn delete_stream(
+        &self,
+        doomed: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.objects.delete_stream(doomed)
+    }
+
+    fn list(&self, under: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.objects.list(under)
+    }
+
+    async fn list_with_delimiter(&self, under: Option<&Path>) -> Result<ListResult> {
+        self.objects.list_with_delimiter(under).await
+    }
+}
