@@ -103,3 +103,13 @@ fn a_request_wakes_an_owner_that_spills_on_its_own_thread() {
         drop(newcomer.join());
     });
 }
+
+#[test]
+fn an_operator_at_its_cap_is_not_refused_because_another_request_spills_it() {
+    model(2, Unified::default(), |pool| {
+        let mut sort = sorter(&pool.task("owner"), 1000);
+        let request = spawn(holder(pool, 0), |memory| memory.grow(300).unwrap());
+        add(&mut sort, 100);
+        drop(request.join());
+    });
+}

@@ -151,7 +151,10 @@ impl Request<'_> {
             && own_size + candidates.iter().map(|candidate| candidate.size).sum::<u64>()
                 < quarry.bytes
         {
-            return Err(self.over_cap());
+            // Another request's spill may have done the job since we looked.
+            let (offer, _) = self.want.offer(self.task, self.task.pool.exact_view(self.task), 0, 0);
+            let eased = offer.excess(self.want.claim.bytes) < quarry.bytes;
+            return if eased { Ok(None) } else { Err(self.over_cap()) };
         }
 
         // An idle consumer, however far down the order, is better than a wait. But while patience

@@ -58,8 +58,9 @@ impl SpillRequests {
     fn accept(&self) -> Option<SpillRequest<'_>> {
         let mut slot = self.0.slot.lock();
         let bytes = slot.wanted().filter(|_| matches!(slot.custody, Custody::Owner(_)))?;
-        slot.custody = Custody::Spiller;
-        Some(SpillRequest { source: &self.0, bytes, size_before: self.0.meter.size() })
+        let size_before = self.0.meter.size();
+        slot.custody = Custody::Spiller(size_before);
+        Some(SpillRequest { source: &self.0, bytes, size_before })
     }
 }
 

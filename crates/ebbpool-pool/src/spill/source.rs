@@ -29,8 +29,8 @@ pub(super) enum Custody {
     /// Its owner, on this thread if that is known. So it always is for an operator that spills
     /// on its own thread, except while that answers a request.
     Owner(Option<usize>),
-    /// Whoever is making it spill.
-    Spiller,
+    /// Whoever is making it spill, and what it held when that began.
+    Spiller(u64),
     /// The owner has gone, or no longer takes requests.
     Retired,
 }
@@ -113,12 +113,14 @@ impl Source {
         let size = self.meter.size();
         let barren =
             fruitless.is_some_and(|seen| slot.fruitless.0 > seen && slot.fruitless.1 == size);
-        let out_of_reach = match slot.custody {
-            Custody::Owner(thread) => blocks_thread && thread == Some(this_thread()),
-            Custody::Retired => true,
-            Custody::Idle(_) | Custody::Spiller => false,
-        };
-        if barren || out_of_reach || slot.failure.is_some() { 0 } else { size }
+        match slot.custody {
+            _ if barren || slot.failure.is_some() => 0,
+            Custody::Owner(thread) if blocks_thread && thread == Some(this_thread()) => 0,
+            Custody::Retired => 0,
+            // What it has shed so far may still be booked to its task.
+            Custody::Spiller(size_before) => size.max(size_before),
+            Custody::Idle(_) | Custody::Owner(_) => size,
+        }
     }
 
     pub(crate) fn fruitless(&self) -> u64 {
@@ -143,7 +145,7 @@ impl Source {
         if let Some(loan) = self.lend(&mut slot) {
             return Answer::Lent(loan);
         }
-        if matches!(slot.custody, Custody::Spiller) {
+        if matches!(slot.custody, Custody::Spiller(_)) {
             return Answer::Spilling;
         }
         drop(slot);
@@ -166,7 +168,7 @@ impl Source {
 
     /// Whether a spill is under way, which makes the reservation's own requests scratch memory.
     pub(crate) fn is_answering(&self) -> bool {
-        matches!(self.slot.lock().custody, Custody::Spiller)
+        matches!(self.slot.lock().custody, Custody::Spiller(_))
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -185,7 +187,7 @@ impl Source {
     /// Takes idle state out of the slot, if anybody wants it spilled.
     pub(super) fn lend(self: &Arc<Self>, slot: &mut Slot) -> Option<Loan> {
         let wanted = slot.wanted().filter(|_| slot.failure.is_none())?;
-        let operator = Some(slot.take_idle(Custody::Spiller)?);
+        let operator = Some(slot.take_idle(Custody::Spiller(self.meter.size()))?);
         Some(Loan { source: self.clone(), operator, wanted })
     }
 
@@ -193,7 +195,7 @@ impl Source {
     pub(super) fn hand_over(&self, custody: Custody, amend: impl FnOnce(&mut Slot)) {
         let mut slot = self.slot.lock();
         let owner_may_wait =
-            matches!(slot.custody, Custody::Spiller) || matches!(custody, Custody::Retired);
+            matches!(slot.custody, Custody::Spiller(_)) || matches!(custody, Custody::Retired);
         let left_over = match slot.custody {
             Custody::Retired => custody,
             _ => std::mem::replace(&mut slot.custody, custody),
