@@ -15,7 +15,7 @@ use crate::task::TaskState;
 macro_rules! event {
     ($level:ident, $pool:expr, $($fields:tt)*) => {
         #[cfg(feature = "tracing")]
-        tracing::$level!(target: "ebbpool", pool = $pool.name.as_str(), $($fields)*);
+        contain(|| tracing::$level!(target: "ebbpool", pool = $pool.name.as_str(), $($fields)*));
     };
 }
 
@@ -63,7 +63,7 @@ pub(crate) fn publish_gauges(pool: &Shared) {
             ("ebbpool_storage_bytes", usage.storage),
             ("ebbpool_debt_bytes", usage.debt),
         ] {
-            metrics::gauge!(name, "pool" => pool.name.to_string()).set(bytes as f64);
+            contain(|| metrics::gauge!(name, "pool" => pool.name.to_string()).set(bytes as f64));
         }
     }
 }
@@ -71,5 +71,11 @@ pub(crate) fn publish_gauges(pool: &Shared) {
 #[inline]
 fn count(pool: &Shared, name: &'static str, amount: u64) {
     #[cfg(feature = "metrics")]
-    metrics::counter!(name, "pool" => pool.name.to_string()).increment(amount);
+    contain(|| metrics::counter!(name, "pool" => pool.name.to_string()).increment(amount));
+}
+
+/// A sink's panic goes no further: the caller may be a `Drop`, or be carrying a grant.
+#[cfg(any(feature = "tracing", feature = "metrics"))]
+fn contain(send: impl FnOnce()) {
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(send));
 }

@@ -64,3 +64,17 @@ fn slow_paths_update_counters_and_gauges() {
     }
     assert_eq!(series["ebbpool_budget_bytes"], &DebugValue::Gauge(2000.0.into()));
 }
+
+#[test]
+fn a_subscriber_that_panics_loses_no_memory() {
+    let faulty = || -> std::io::Sink { panic!("a faulty subscriber") };
+    let subscriber =
+        tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(faulty);
+    let pool = pool();
+    let (hog, mut memory) = (pool.holder("hog", 1000), pool.holder("late", 0));
+    let call = Call::waiting(memory.grow_async(100));
+    drop(hog);
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
+    tracing::subscriber::with_default(subscriber.finish(), || call.ends().unwrap());
+    assert_eq!((memory.size(), pool.held()), (100, (100, 0)));
+}
