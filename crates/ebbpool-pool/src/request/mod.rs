@@ -209,7 +209,7 @@ impl<'a> Request<'a> {
             self.stay_awake(arbiter, &offer);
             return Some(Verdict::Evict { bytes: eviction, protected: terms.protected });
         }
-        if let Some(kind) = self.hopeless(outlook) {
+        if let Some(kind) = self.hopeless(outlook, terms.cap) {
             return refused(kind);
         }
 
@@ -241,12 +241,12 @@ impl<'a> Request<'a> {
     }
 
     /// Why the request fails now, if neither spilling nor waiting could change its outlook.
-    fn hopeless(&self, outlook: Outlook) -> Option<ErrorKind> {
+    fn hopeless(&self, outlook: Outlook, cap: u64) -> Option<ErrorKind> {
         let Outlook::OverCap(_) = outlook else { return None };
         let (load, _) = self.task.pool.ledger.load();
         let bytes = self.want.claim.bytes;
         let may_improve = match self.want.style {
-            Style::Grow => !self.task.pool.roster.is_empty(),
+            Style::Grow => !self.task.pool.roster.is_empty() && bytes <= cap,
             Style::Admit => load.weight > 0,
             _ => false,
         };

@@ -356,3 +356,14 @@ fn a_search_gets_past_any_number_of_consumers_that_free_nothing() {
     let _small = [(); 20].map(|()| pool.holder("small", 2));
     pool.holder("join", 0).grow(10).unwrap();
 }
+
+#[test]
+fn a_request_that_no_spill_could_bring_within_its_cap_lowers_no_other_cap() {
+    let pool = pool();
+    let _hog = pool.holder("hog", 1000);
+    let _spillable = sorter(&pool.task("idle"), "sort", 0);
+    let mut memory = pool.holder("waiting", 0);
+    let call = Call::waiting(memory.grow_async(500));
+    assert_eq!(kind(pool.holder("greedy", 0).grow(900)), OverCap);
+    assert!(!call.is_woken());
+}
