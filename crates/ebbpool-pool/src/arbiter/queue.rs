@@ -31,7 +31,7 @@ pub(crate) struct Bell {
     pub(crate) signal: Signal,
     /// Set and read under the arbiter.
     pub(crate) dismissal: OnceLock<Dismissal>,
-    /// Set, before a notification, when busy consumers have had their time to spill.
+    /// Set when busy consumers have had their time to spill, or the deadline leaves them none.
     pub(crate) impatient: AtomicBool,
 }
 

@@ -120,6 +120,9 @@ impl Hunt {
 
     /// Whether busy consumers still have time to answer. The first call starts the clock.
     fn has_patience(&mut self, bell: &Arc<Bell>) -> bool {
+        if bell.impatient.load(Relaxed) {
+            return false;
+        }
         self.patience.get_or_insert_with(|| {
             let bell = Arc::downgrade(bell);
             Alarm::set(PATIENCE, move || {
@@ -130,7 +133,7 @@ impl Hunt {
                 }
             })
         });
-        !bell.impatient.load(Relaxed)
+        true
     }
 }
 
@@ -145,6 +148,9 @@ impl Request<'_> {
         }
         let own = own.map(|source| (self.hunt.prospect(&source, true), source));
         let own_size = own.as_ref().map_or(0, |&(size, _)| size);
+        if self.deadline() <= PATIENCE {
+            bell.impatient.store(true, Relaxed);
+        }
         let shortlist = if bell.impatient.load(Relaxed) { usize::MAX } else { SHORTLIST };
         let candidates = self.candidates(quarry, own_size, shortlist);
         if quarry.own_task_only

@@ -367,3 +367,15 @@ fn a_request_that_no_spill_could_bring_within_its_cap_lowers_no_other_cap() {
     assert_eq!(kind(pool.holder("greedy", 0).grow(900)), OverCap);
     assert!(!call.is_woken());
 }
+
+#[test]
+fn an_operator_with_little_time_spills_itself_rather_than_wait_for_a_busy_one() {
+    let pool = pool();
+    let task = pool.task("query");
+    let (mut busy, mut hurried) = (sorter(&task, "busy", 600), sorter(&task, "hurried", 400));
+    let _guard = futures::executor::block_on(busy.lock_async()).unwrap();
+    for (deadline, spills) in [(Duration::ZERO, 1), (Duration::from_millis(40), 2)] {
+        hurried.set_deadline(deadline);
+        assert_eq!(hurried.grow(400).unwrap().spills, spills);
+    }
+}
