@@ -37,6 +37,7 @@ impl Arbiter<'_> {
             drop(tickets);
             self.books.queue.clear_earmarks();
             self.earmark(fits, u64::MAX);
+            self.books.queue.waiters.entry(fits).and_modify(|waiter| waiter.jumps = true);
             self.rouse(fits);
         } else if let Some(youngest) = running().rfind(|waiter| charges[&waiter.task.id] > 0) {
             let ticket = youngest.bell.ticket;

@@ -76,7 +76,10 @@ impl Arbiter<'_> {
         if !want.eviction_failed() {
             queue.evicting.remove(&ticket);
         }
-        queue.waiters.entry(ticket).and_modify(|waiter| waiter.want = want);
+        queue
+            .waiters
+            .entry(ticket)
+            .and_modify(|waiter| (waiter.want, waiter.jumps) = (want, false));
         queue.set_sleep(ticket, Some(sleep));
     }
 
@@ -102,7 +105,10 @@ impl Arbiter<'_> {
         }
         let queue = &mut self.books.queue;
         queue.distribute(free.available());
-        queue.earmarked - ticket.and_then(|t| queue.waiters.get(&t)).map_or(0, |own| own.earmark)
+        match ticket.and_then(|ticket| queue.waiters.get(&ticket)) {
+            Some(own) if own.jumps => 0,
+            own => queue.earmarked - own.map_or(0, |own| own.earmark),
+        }
     }
 
     /// Whether a task that asks for admission has to wait behind an older one.

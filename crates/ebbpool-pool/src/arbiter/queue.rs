@@ -70,6 +70,8 @@ pub(super) struct Waiter {
     pub(super) sleep: Option<Sleep>,
     /// Whether it has to pass the news of an evictable block on to the next `evicting` waiter.
     pub(super) relays: bool,
+    /// Whether it may ignore others' earmarks until it next sleeps, to break a deadlock.
+    pub(super) jumps: bool,
 }
 
 #[derive(Default)]
@@ -136,6 +138,7 @@ impl Queue {
             stranded: 0,
             sleep: None,
             relays: false,
+            jumps: false,
         };
         self.waiters.insert(ticket, waiter);
         match want.style {

@@ -263,3 +263,15 @@ fn a_holder_that_is_running_is_no_deadlock() {
     running.shrink(100);
     call.ends().unwrap();
 }
+
+#[test]
+fn a_holder_that_jumps_the_queue_is_not_held_back_by_the_earmarks_that_it_passes() {
+    let pool = pool_with(1000, Elastic::default());
+    let [mut join, mut sort] = ["join", "sort"].map(|name| pool.holder(name, 300));
+    sort.set_spillable(true);
+    let mut join = Call::waiting(join.grow_async(500));
+    sort.within(Duration::from_secs(5)).grow(100).unwrap();
+    join.still_waits();
+    drop(sort);
+    join.ends().unwrap();
+}
