@@ -10,6 +10,7 @@ use ebbpool_sync::atomic::{AtomicBool, AtomicU64};
 use smol_str::SmolStr;
 
 use crate::accounting::{Flag, Held, Holding, Meters};
+use crate::arbiter::Dismissal;
 use crate::pool::Shared;
 use crate::report::{Peak, Tally};
 use crate::request::{Request, Style, Want};
@@ -73,7 +74,7 @@ impl Task {
         let mut arbiter = self.0.pool.arbiter();
         self.0.cancelled.store(true, Relaxed);
         arbiter.settle();
-        arbiter.dismiss_task(&self.0);
+        arbiter.dismiss_task(&self.0, Dismissal::Cancelled);
     }
 }
 

@@ -1,50 +1,40 @@
 //! Noticing that every holder waits for another.
 
-use std::collections::BTreeMap;
-
 use ebbpool_sync::atomic::Ordering::Relaxed;
 
 use super::{Arbiter, Dismissal, Outlook};
-use crate::request::Style;
 
 impl Arbiter<'_> {
-    /// If no release can come, lets a waiter that fits jump the queue, or else fails the youngest
-    /// waiter that holds something.
+    /// If no release can come, lets a waiter that fits jump the queue, or else fails the task of
+    /// the youngest waiter that holds something.
     pub(super) fn break_deadlock(&mut self) {
+        if !self.is_deadlocked() {
+            return;
+        }
         let queue = &self.books.queue;
-        let (stuck, charges) = queue.stuck;
-        let execution = self.pool.ledger.load().0.execution;
-        // The recorded charges count a task once for each of its waiters, so this only rules out.
-        if stuck < queue.waiters.len() - queue.admissions.len()
-            || execution == 0
-            || charges < execution.into()
-            || self.pool.ledger.leaving().load(Relaxed) > 0
-        {
-            return;
-        }
-        let running = || queue.waiters.values().filter(|waiter| waiter.want.style != Style::Admit);
-        let charges: BTreeMap<u64, u64> = running()
-            .map(|waiter| &waiter.task)
-            .map(|task| (task.id, task.charge(task.holding.load())))
-            .collect();
-        // Bytes on their way back belong to no task, and whoever frees them comes here next.
-        if charges.values().sum::<u64>() != execution {
-            return;
-        }
-
-        let mut tickets = running().map(|waiter| waiter.bell.ticket);
-        if let Some(fits) = tickets.find(|&ticket| self.outlook(ticket, 0) == Outlook::Ready) {
-            drop(tickets);
+        let mut running = queue.waiters.keys().filter(|ticket| !queue.admissions.contains(ticket));
+        if let Some(&fits) = running.find(|&&ticket| self.outlook(ticket, 0) == Outlook::Ready) {
             self.books.queue.clear_earmarks();
             self.earmark(fits, u64::MAX);
             self.books.queue.waiters.entry(fits).and_modify(|waiter| waiter.jumps = true);
             self.rouse(fits);
-        } else if let Some(youngest) = running().rfind(|waiter| charges[&waiter.task.id] > 0) {
-            let ticket = youngest.bell.ticket;
-            drop(tickets);
-            self.dismiss(ticket, Dismissal::Deadlocked);
-            // Its earmark may serve others, and a sibling may keep its task waiting.
+        } else if let Some(youngest) = queue.youngest_holder() {
+            // All its waiters: one that stayed would keep the task waiting, and doom another.
+            let task = queue.waiters[&youngest].task.clone();
+            self.dismiss_task(&task, Dismissal::Deadlocked);
+            // Their earmarks may serve others.
             self.dispatch();
         }
+    }
+
+    fn is_deadlocked(&mut self) -> bool {
+        let queue = &self.books.queue;
+        let execution = u128::from(self.pool.ledger.load().0.execution);
+        queue.stuck == queue.waiters.len() - queue.admissions.len()
+            && execution > 0
+            && queue.charged >= execution
+            && self.pool.ledger.leaving().load(Relaxed) == 0
+            // Bytes on their way back belong to no task, and whoever frees them comes here next.
+            && self.books.queue.recount() == execution
     }
 }

@@ -44,9 +44,9 @@ impl Arbiter<'_> {
         }
     }
 
-    pub(crate) fn dismiss_task(&mut self, task: &TaskState) {
+    pub(crate) fn dismiss_task(&mut self, task: &TaskState, why: Dismissal) {
         for ticket in self.books.queue.tickets_of(task) {
-            self.dismiss(ticket, Dismissal::Cancelled);
+            self.dismiss(ticket, why);
         }
     }
 
@@ -80,6 +80,7 @@ impl Arbiter<'_> {
             .waiters
             .entry(ticket)
             .and_modify(|waiter| (waiter.want, waiter.jumps) = (want, false));
+        queue.note_charge(ticket);
         queue.set_sleep(ticket, Some(sleep));
     }
 

@@ -3,12 +3,12 @@
 //! Earmarked bytes stay in `free`. They are safe there because nobody takes from `free` without
 //! the arbiter while anybody waits.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use ebbpool_sync::Signal;
 use ebbpool_sync::atomic::AtomicBool;
-use ebbpool_sync::atomic::Ordering::Relaxed;
 
 use crate::request::{Style, Want};
 use crate::task::TaskState;
@@ -50,8 +50,6 @@ pub(crate) enum Outlook {
 #[derive(Clone, Copy)]
 pub(crate) struct Sleep {
     pub(crate) outlook: Outlook,
-    /// What its task was charged.
-    pub(crate) charge: u64,
     /// Whether only a release can help it: no spill is pending and no unpin would do.
     pub(crate) stuck: bool,
 }
@@ -74,6 +72,14 @@ pub(super) struct Waiter {
     pub(super) jumps: bool,
 }
 
+/// The waiters of one running task.
+#[derive(Default)]
+struct Party {
+    tickets: BTreeSet<Ticket>,
+    /// What the task was charged when one of them last went to sleep.
+    charge: u64,
+}
+
 #[derive(Default)]
 pub(crate) struct Queue {
     pub(super) waiters: BTreeMap<Ticket, Waiter>,
@@ -94,8 +100,12 @@ pub(crate) struct Queue {
     pub(super) evicting: BTreeSet<Ticket>,
     /// Tasks waiting to start. Nothing is earmarked for them.
     pub(super) admissions: BTreeSet<Ticket>,
-    /// How many sleepers are stuck, and the sum of their charges.
-    pub(super) stuck: (usize, u128),
+    /// All the others, by the id of their task.
+    parties: BTreeMap<u64, Party>,
+    /// The sum of the parties' charges.
+    pub(super) charged: u128,
+    /// How many sleepers are stuck.
+    pub(super) stuck: usize,
 
     /// For each unit of weight, no less than any sleeping `grow` would hold once granted.
     pub(super) cap_mark: u64,
@@ -116,8 +126,31 @@ impl Queue {
     }
 
     pub(super) fn tickets_of(&self, task: &TaskState) -> Vec<Ticket> {
-        let own = self.waiters.iter().filter(|(_, waiter)| waiter.task.id == task.id);
-        own.map(|(&ticket, _)| ticket).take(task.waiters.load(Relaxed) as usize).collect()
+        self.parties.get(&task.id).into_iter().flat_map(|party| &party.tickets).copied().collect()
+    }
+
+    /// Records what the task of a waiter is charged now.
+    pub(super) fn note_charge(&mut self, ticket: Ticket) {
+        if let Some(Waiter { task, .. }) = self.waiters.get(&ticket)
+            && let Some(party) = self.parties.get_mut(&task.id)
+        {
+            self.charged -= u128::from(party.charge);
+            party.charge = task.charge(task.holding.load());
+            self.charged += u128::from(party.charge);
+        }
+    }
+
+    /// What the waiting tasks are charged now.
+    pub(super) fn recount(&mut self) -> u128 {
+        let eldest = self.parties.values().filter_map(|party| party.tickets.first().copied());
+        eldest.collect::<Vec<_>>().into_iter().for_each(|ticket| self.note_charge(ticket));
+        self.charged
+    }
+
+    /// The youngest waiter whose task was charged anything.
+    pub(super) fn youngest_holder(&self) -> Option<Ticket> {
+        let holders = self.parties.values().filter(|party| party.charge > 0);
+        holders.filter_map(|party| party.tickets.last().copied()).max()
     }
 
     pub(super) fn push(&mut self, task: Arc<TaskState>, want: Want) -> Arc<Bell> {
@@ -129,6 +162,10 @@ impl Queue {
             dismissal: OnceLock::new(),
             impatient: AtomicBool::new(false),
         });
+        match want.style {
+            Style::Admit => self.admissions.insert(ticket),
+            _ => self.parties.entry(task.id).or_default().tickets.insert(ticket),
+        };
         let waiter = Waiter {
             bell: bell.clone(),
             task,
@@ -141,11 +178,9 @@ impl Queue {
             jumps: false,
         };
         self.waiters.insert(ticket, waiter);
-        match want.style {
-            Style::Admit => self.admissions.insert(ticket),
-            Style::Grow => self.hunters.insert(ticket),
-            _ => false,
-        };
+        if want.style == Style::Grow {
+            self.hunters.insert(ticket);
+        }
         bell
     }
 
@@ -156,6 +191,12 @@ impl Queue {
         for index in [&mut self.hungry, &mut self.hunters, &mut self.evicting, &mut self.admissions]
         {
             index.remove(&ticket);
+        }
+        if let Entry::Occupied(mut party) = self.parties.entry(waiter.task.id) {
+            party.get_mut().tickets.remove(&ticket);
+            if party.get().tickets.is_empty() {
+                self.charged -= u128::from(party.remove().charge);
+            }
         }
         Some(waiter)
     }
@@ -225,21 +266,19 @@ impl Queue {
             if sleep.is_some() && waiter.earmark < waiter.target { waiter.earmark } else { 0 };
         self.stranded =
             self.stranded - std::mem::replace(&mut waiter.stranded, stranded) + stranded;
-        if let Some(Sleep { stuck: true, charge, .. }) = std::mem::replace(&mut waiter.sleep, sleep)
-        {
-            self.stuck = (self.stuck.0 - 1, self.stuck.1 - u128::from(charge));
+        if let Some(Sleep { stuck: true, .. }) = std::mem::replace(&mut waiter.sleep, sleep) {
+            self.stuck -= 1;
         }
-        let Some(Sleep { outlook, charge, stuck }) = sleep else {
+        let Some(Sleep { outlook, stuck }) = sleep else {
             self.watching.remove(&ticket);
             return;
         };
         if waiter.want.style == Style::Admit {
             return;
         }
-        if stuck {
-            self.stuck = (self.stuck.0 + 1, self.stuck.1 + u128::from(charge));
-        }
+        self.stuck += usize::from(stuck);
         let task = &waiter.task;
+        let charge = task.charge(task.holding.load());
         if waiter.earmark == waiter.target || matches!(outlook, Outlook::OverCap(_)) {
             self.watching.insert(ticket);
         } else if waiter.want.style == Style::Acquire {

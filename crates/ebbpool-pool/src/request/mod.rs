@@ -230,11 +230,10 @@ impl<'a> Request<'a> {
             Style::Grow | Style::Acquire | Style::Admit => {
                 let bell = self.enrol(arbiter)?;
                 self.stay_awake(arbiter, &offer);
-                let charge = self.task.charge(self.task.holding.load());
                 let stuck = style != Style::Admit
                     && !self.want.eviction_failed()
                     && !self.hunt.awaits_spill();
-                arbiter.note_asleep(bell.ticket, self.want, Sleep { outlook, charge, stuck });
+                arbiter.note_asleep(bell.ticket, self.want, Sleep { outlook, stuck });
                 Some(Verdict::Sleep(bell))
             }
         }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod asynchronous;
+mod crowds;
 mod debt;
 mod elastic;
 mod leases;

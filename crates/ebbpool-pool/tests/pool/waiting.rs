@@ -275,3 +275,19 @@ fn a_holder_that_jumps_the_queue_is_not_held_back_by_the_earmarks_that_it_passes
     drop(sort);
     join.ends().unwrap();
 }
+
+#[test]
+fn a_deadlock_fails_one_task_however_its_waiters_are_spread() {
+    let pool = pool_with(1000, Elastic::default());
+    let [mut spared, doomed, running] =
+        ["spared", "doomed", "running"].map(|n| pool.holder(n, 330));
+    let [mut old, mut young] = ["old", "young"].map(|name| doomed.task().reservation(name));
+    let old = Call::waiting(old.grow_async(400));
+    let mut spared = Call::waiting(spared.grow_async(400));
+    let young = Call::waiting(young.grow_async(400));
+    drop(running);
+    assert_eq!([kind(old.ends()), kind(young.ends())], [Deadlock; 2]);
+    spared.still_waits();
+    drop(doomed);
+    spared.ends().unwrap();
+}
