@@ -53,7 +53,7 @@ impl Arbiter<'_> {
     /// Wakes the waiters that might make `task` spill.
     pub(crate) fn rouse_hunters(&mut self, task: &TaskState) {
         let queue = &self.books.queue;
-        for ticket in queue.tickets_of(task).into_iter().chain(queue.first_hunter()) {
+        for ticket in queue.tickets_of(task).into_iter().chain(queue.hungry.first_hunter()) {
             self.rouse(ticket);
         }
     }
@@ -145,8 +145,8 @@ impl Arbiter<'_> {
         }
         let least = self.pool.terms(&load, &Claim::new(0));
         let queue = &mut self.books.queue;
-        let head = queue.hungry.first().copied();
-        let hunter = queue.first_hunter();
+        let head = queue.hungry.first();
+        let hunter = queue.hungry.first_hunter();
         let (last_hunter, last_weight) =
             std::mem::replace(&mut queue.last_seen, (hunter, load.weight));
 

@@ -72,6 +72,36 @@ pub(super) struct Waiter {
     pub(super) jumps: bool,
 }
 
+/// The waiters whose earmark is below its target.
+#[derive(Default)]
+pub(super) struct Hungry {
+    all: BTreeSet<Ticket>,
+    /// Those who may make others spill.
+    hunters: BTreeSet<Ticket>,
+}
+
+impl Hungry {
+    pub(super) fn first(&self) -> Option<Ticket> {
+        self.all.first().copied()
+    }
+
+    /// The oldest that may make others spill. It hunts for all.
+    pub(super) fn first_hunter(&self) -> Option<Ticket> {
+        self.hunters.first().copied()
+    }
+
+    fn insert(&mut self, ticket: Ticket, style: Style) {
+        if self.all.insert(ticket) && style == Style::Grow {
+            self.hunters.insert(ticket);
+        }
+    }
+
+    fn remove(&mut self, ticket: Ticket) -> bool {
+        self.hunters.remove(&ticket);
+        self.all.remove(&ticket)
+    }
+}
+
 /// The waiters of one running task.
 #[derive(Default)]
 struct Party {
@@ -90,12 +120,9 @@ pub(crate) struct Queue {
     pub(super) stranded: u64,
 
     // Indexes, so that no common event has to visit every waiter.
-    /// Those whose earmark is below its target.
-    pub(super) hungry: BTreeSet<Ticket>,
+    pub(super) hungry: Hungry,
     /// Those asleep with a full earmark or over their cap, which any change may serve.
     pub(super) watching: BTreeSet<Ticket>,
-    /// Those who may make others spill.
-    pub(super) hunters: BTreeSet<Ticket>,
     /// Those who are evicting, or whose last eviction failed.
     pub(super) evicting: BTreeSet<Ticket>,
     /// Tasks waiting to start. Nothing is earmarked for them.
@@ -118,11 +145,6 @@ pub(crate) struct Queue {
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
         self.waiters.is_empty()
-    }
-
-    /// The oldest waiter that is short of bytes and may make others spill. It hunts for all.
-    pub(super) fn first_hunter(&self) -> Option<Ticket> {
-        self.hunters.iter().copied().find(|ticket| self.hungry.contains(ticket))
     }
 
     pub(super) fn tickets_of(&self, task: &TaskState) -> Vec<Ticket> {
@@ -178,9 +200,6 @@ impl Queue {
             jumps: false,
         };
         self.waiters.insert(ticket, waiter);
-        if want.style == Style::Grow {
-            self.hunters.insert(ticket);
-        }
         bell
     }
 
@@ -188,10 +207,9 @@ impl Queue {
         self.set_sleep(ticket, None);
         let waiter = self.waiters.remove(&ticket)?;
         self.earmarked -= waiter.earmark;
-        for index in [&mut self.hungry, &mut self.hunters, &mut self.evicting, &mut self.admissions]
-        {
-            index.remove(&ticket);
-        }
+        self.hungry.remove(ticket);
+        self.evicting.remove(&ticket);
+        self.admissions.remove(&ticket);
         if let Entry::Occupied(mut party) = self.parties.entry(waiter.task.id) {
             party.get_mut().tickets.remove(&ticket);
             if party.get().tickets.is_empty() {
@@ -209,9 +227,9 @@ impl Queue {
         waiter.earmark -= excess;
         self.earmarked -= excess;
         if waiter.earmark < target {
-            self.hungry.insert(ticket);
+            self.hungry.insert(ticket, waiter.want.style);
         } else {
-            self.hungry.remove(&ticket);
+            self.hungry.remove(ticket);
         }
     }
 
@@ -221,8 +239,7 @@ impl Queue {
         let bytes = bytes.min(waiter.target - waiter.earmark);
         waiter.earmark += bytes;
         self.earmarked += bytes;
-        if waiter.earmark == waiter.target && self.hungry.remove(&ticket) && waiter.sleep.is_some()
-        {
+        if waiter.earmark == waiter.target && self.hungry.remove(ticket) && waiter.sleep.is_some() {
             self.watching.insert(ticket);
         }
         bytes
@@ -235,7 +252,7 @@ impl Queue {
             self.clear_earmarks();
         }
         while self.earmarked < free
-            && let Some(&oldest) = self.hungry.first()
+            && let Some(oldest) = self.hungry.first()
         {
             self.earmark(oldest, free - self.earmarked);
         }
@@ -245,7 +262,7 @@ impl Queue {
         for (&ticket, waiter) in &mut self.waiters {
             waiter.stranded = 0;
             if std::mem::take(&mut waiter.earmark) > 0 {
-                self.hungry.insert(ticket);
+                self.hungry.insert(ticket, waiter.want.style);
             }
         }
         (self.earmarked, self.stranded) = (0, 0);

@@ -41,3 +41,13 @@ fn a_crowd_in_one_task_waits_for_a_running_holder_and_then_deadlocks() {
     drop(held);
     other.ends().unwrap();
 }
+
+#[test]
+fn one_release_serves_a_crowd() {
+    let pool = elastic();
+    let hog = pool.holder("hog", BUDGET);
+    let calls: Vec<_> = (0..CROWD).map(|_| waiter(&pool.task("query"), 1)).collect();
+    drop(hog);
+    let _granted: Vec<_> = calls.into_iter().map(|call| call.ends().unwrap()).collect();
+    assert_eq!(pool.held(), (CROWD, 0));
+}
