@@ -13,7 +13,9 @@ impl Arbiter<'_> {
         }
         let queue = &self.books.queue;
         let mut running = queue.waiters.keys().filter(|ticket| !queue.admissions.contains(ticket));
-        if let Some(&fits) = running.find(|&&ticket| self.outlook(ticket, 0) == Outlook::Ready) {
+        if let Some(&fits) =
+            running.find(|ticket| queue.waiters[ticket].outlook(0) == Outlook::Ready)
+        {
             self.books.queue.clear_earmarks();
             self.earmark(fits, u64::MAX);
             self.books.queue.waiters.entry(fits).and_modify(|waiter| waiter.jumps = true);
@@ -34,6 +36,7 @@ impl Arbiter<'_> {
             && execution > 0
             && queue.charged >= execution
             && self.pool.ledger.leaving().load(Relaxed) == 0
+            && !queue.evicting.difference(&queue.admissions).any(|t| queue.waiters[t].hangs_on_pins())
             // Bytes on their way back belong to no task, and whoever frees them comes here next.
             && self.books.queue.recount() == execution
     }

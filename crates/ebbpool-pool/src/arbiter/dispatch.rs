@@ -172,14 +172,6 @@ impl Arbiter<'_> {
         self.break_deadlock();
     }
 
-    /// What `ticket` could have if `others` were the bytes earmarked for everybody else.
-    pub(super) fn outlook(&self, ticket: Ticket, others: u64) -> Outlook {
-        let waiter = &self.books.queue.waiters[&ticket];
-        let view = self.pool.exact_view(&waiter.task);
-        let (offer, _) = waiter.want.offer(&waiter.task, view, others, 0);
-        waiter.want.outlook(&offer)
-    }
-
     pub(super) fn rouse(&mut self, ticket: Ticket) {
         let bell = self.books.queue.waiters[&ticket].bell.clone();
         self.books.queue.set_sleep(ticket, None);
@@ -195,7 +187,7 @@ impl Arbiter<'_> {
             let stranded = queue.stranded - head.stranded;
             stranded > 0
                 && head.sleep.is_some()
-                && self.outlook(ticket, queue.earmarked - head.earmark - stranded) == Outlook::Ready
+                && head.outlook(queue.earmarked - head.earmark - stranded) == Outlook::Ready
         })
     }
 
@@ -207,7 +199,7 @@ impl Arbiter<'_> {
         if waiter.want.style == Style::Admit && self.has_older_admission(Some(ticket)) {
             return;
         }
-        match (sleep.outlook, self.outlook(ticket, queue.earmarked - waiter.earmark)) {
+        match (sleep.outlook, waiter.outlook(queue.earmarked - waiter.earmark)) {
             (Outlook::Short(_), Outlook::Short(_)) => {
                 self.books.queue.set_sleep(ticket, Some(sleep))
             }

@@ -7,6 +7,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
+use ebbpool_policy::Offer;
 use ebbpool_sync::Signal;
 use ebbpool_sync::atomic::AtomicBool;
 
@@ -50,7 +51,7 @@ pub(crate) enum Outlook {
 #[derive(Clone, Copy)]
 pub(crate) struct Sleep {
     pub(crate) outlook: Outlook,
-    /// Whether only a release can help it: no spill is pending and no unpin would do.
+    /// Whether only a release or an unpin can help it: no spill is pending.
     pub(crate) stuck: bool,
 }
 
@@ -70,6 +71,22 @@ pub(super) struct Waiter {
     pub(super) relays: bool,
     /// Whether it may ignore others' earmarks until it next sleeps, to break a deadlock.
     pub(super) jumps: bool,
+}
+
+impl Waiter {
+    /// What it could have if `others` were the bytes earmarked for everybody else.
+    pub(super) fn outlook(&self, others: u64) -> Outlook {
+        self.want.outlook(&self.offer(others))
+    }
+
+    /// Whether it would be served if every block could be evicted.
+    pub(super) fn hangs_on_pins(&self) -> bool {
+        self.want.without_pins().outlook(&self.offer(0)) == Outlook::Ready
+    }
+
+    fn offer(&self, others: u64) -> Offer {
+        self.want.offer(&self.task, self.task.pool.exact_view(&self.task), others, 0).0
+    }
 }
 
 /// The waiters whose earmark is below its target.

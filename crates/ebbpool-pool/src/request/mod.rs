@@ -230,9 +230,7 @@ impl<'a> Request<'a> {
             Style::Grow | Style::Acquire | Style::Admit => {
                 let bell = self.enrol(arbiter)?;
                 self.stay_awake(arbiter, &offer);
-                let stuck = style != Style::Admit
-                    && !self.want.eviction_failed()
-                    && !self.hunt.awaits_spill();
+                let stuck = style != Style::Admit && !self.hunt.awaits_spill();
                 arbiter.note_asleep(bell.ticket, self.want, Sleep { outlook, stuck });
                 Some(Verdict::Sleep(bell))
             }

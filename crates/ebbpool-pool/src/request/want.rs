@@ -53,6 +53,10 @@ impl Want {
         (self.evictable, self.claim.last_resort) = (u64::MAX, false);
     }
 
+    pub(crate) fn without_pins(self) -> Self {
+        Self { evictable: u64::MAX, ..self }
+    }
+
     pub(crate) fn eviction_failed(&self) -> bool {
         self.evictable < u64::MAX
     }

@@ -291,3 +291,16 @@ fn a_deadlock_fails_one_task_however_its_waiters_are_spread() {
     drop(doomed);
     spared.ends().unwrap();
 }
+
+#[test]
+fn a_deadlock_is_found_once_the_last_pinned_block_has_gone() {
+    let pool = pool_with(1000, Elastic::default());
+    let cache = Shelf::new(&pool, "cache", &[100]);
+    cache.pin();
+    let [mut a, mut b] = ["a", "b"].map(|name| pool.holder(name, 450));
+    let (first, mut second) = (Call::waiting(a.grow_async(100)), Call::waiting(b.grow_async(100)));
+    cache.remove_oldest();
+    first.ends().unwrap();
+    second.still_waits();
+    assert_eq!(kind(a.within(Duration::from_secs(5)).grow(100)), Deadlock);
+}
