@@ -271,6 +271,12 @@ impl Queue {
         while self.earmarked < free
             && let Some(oldest) = self.hungry.first()
         {
+            let waiter = self.waiters.get_mut(&oldest).expect("a hungry ticket is in the queue");
+            if waiter.want.style == Style::Acquire {
+                // Its target is its cap, which rises as tasks end.
+                waiter.target =
+                    waiter.target.max(waiter.want.target(&waiter.task, &waiter.offer(0)));
+            }
             self.earmark(oldest, free - self.earmarked);
         }
     }

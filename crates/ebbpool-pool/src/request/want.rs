@@ -132,7 +132,7 @@ impl Want {
     }
 
     /// The most that is worth earmarking.
-    pub(super) fn target(&self, task: &TaskState, offer: &Offer) -> u64 {
+    pub(crate) fn target(&self, task: &TaskState, offer: &Offer) -> u64 {
         let held = task.holding.load();
         let bytes = match self.style {
             Style::Admit => 0,

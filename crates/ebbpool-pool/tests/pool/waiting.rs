@@ -304,3 +304,18 @@ fn a_deadlock_is_found_once_the_last_pinned_block_has_gone() {
     second.still_waits();
     assert_eq!(kind(a.within(Duration::from_secs(5)).grow(100)), Deadlock);
 }
+
+#[test]
+fn the_earmark_of_an_acquire_follows_its_cap_as_tasks_end() {
+    let pool = pool();
+    let others = [(); 8].map(|()| pool.holder("other", 1));
+    let mut hog = pool.holder("hog", 0);
+    hog.force_grow(992).unwrap();
+    let [mut old, mut young] = ["old", "young"].map(|name| pool.holder(name, 0));
+    let old = Call::waiting(old.acquire_async(400));
+    let mut young = Call::waiting(young.acquire_async(400));
+    drop(others);
+    hog.shrink(172);
+    young.still_waits();
+    assert_eq!(old.ends().unwrap(), 180);
+}
