@@ -138,7 +138,8 @@ pub(crate) struct Queue {
 
     // Indexes, so that no common event has to visit every waiter.
     pub(super) hungry: Hungry,
-    /// Those asleep with a full earmark or over their cap, which any change may serve.
+    /// Those asleep with a full earmark or over their cap, which any change may serve, and those
+    /// whose sibling has just left.
     pub(super) watching: BTreeSet<Ticket>,
     /// Those who are evicting, or whose last eviction failed.
     pub(super) evicting: BTreeSet<Ticket>,
@@ -229,8 +230,11 @@ impl Queue {
         self.admissions.remove(&ticket);
         if let Entry::Occupied(mut party) = self.parties.entry(waiter.task.id) {
             party.get_mut().tickets.remove(&ticket);
-            if party.get().tickets.is_empty() {
-                self.charged -= u128::from(party.remove().charge);
+            match party.get().tickets.first() {
+                // A grant may have taken the task to its floor or its cap. If that ends the wait
+                // of this sibling, the next gets a look in turn.
+                Some(&sibling) => _ = self.watching.insert(sibling),
+                None => self.charged -= u128::from(party.remove().charge),
             }
         }
         Some(waiter)
@@ -309,10 +313,8 @@ impl Queue {
         if let Some(Sleep { stuck: true, .. }) = std::mem::replace(&mut waiter.sleep, sleep) {
             self.stuck -= 1;
         }
-        let Some(Sleep { outlook, stuck }) = sleep else {
-            self.watching.remove(&ticket);
-            return;
-        };
+        self.watching.remove(&ticket);
+        let Some(Sleep { outlook, stuck }) = sleep else { return };
         if waiter.want.style == Style::Admit {
             return;
         }

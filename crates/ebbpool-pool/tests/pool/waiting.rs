@@ -319,3 +319,20 @@ fn the_earmark_of_an_acquire_follows_its_cap_as_tasks_end() {
     young.still_waits();
     assert_eq!(old.ends().unwrap(), 180);
 }
+
+#[test]
+fn a_grant_ends_the_waits_of_siblings_that_it_takes_to_the_floor_or_the_cap() {
+    let pool = pool();
+    let mut hog = pool.holder("hog", 1000);
+    let (task, mut other) = (pool.task("query"), pool.holder("other", 0));
+    let [mut first, mut partial, mut whole] = [(); 3].map(|()| task.reservation("sort"));
+    let first = Call::waiting(first.grow_async(300));
+    let mut other = Call::waiting(other.grow_async(300));
+    let partial = Call::waiting(partial.acquire_async(100));
+    let whole = Call::waiting(whole.grow_async(100));
+    hog.shrink(300);
+    first.ends().unwrap();
+    assert_eq!(partial.ends().unwrap(), 0);
+    assert_eq!(kind(whole.ends()), OverCap);
+    other.still_waits();
+}
