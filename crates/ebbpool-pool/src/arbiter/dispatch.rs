@@ -10,6 +10,7 @@ use std::sync::Arc;
 use ebbpool_policy::Claim;
 use ebbpool_sync::atomic::Ordering::Relaxed;
 
+use super::queue::Relay;
 use super::{Arbiter, Bell, Dismissal, Outlook, Sleep, Ticket};
 use crate::accounting::{Alert, Flag, Free, InHand, Side};
 use crate::request::{Style, Want};
@@ -66,20 +67,24 @@ impl Arbiter<'_> {
 
     /// Records that a waiter is about to evict. From here on it hears of every unpin.
     pub(crate) fn note_evicting(&mut self, ticket: Ticket) {
-        self.books.queue.evicting.insert(ticket);
+        let queue = &mut self.books.queue;
+        if let Some(waiter) = queue.waiters.get_mut(&ticket) {
+            waiter.relay = waiter.relay.and(Some(Relay::Tried));
+            queue.evicting.insert(ticket);
+        }
     }
 
     /// Records what a waiter saw before it sleeps.
     pub(crate) fn note_asleep(&mut self, ticket: Ticket, want: Want, sleep: Sleep) {
+        let Some(waiter) = self.books.queue.waiters.get_mut(&ticket) else { return };
+        (waiter.want, waiter.jumps) = (want, false);
+        // If nothing is left to evict, the news is of no use to anybody.
+        waiter.relay.take_if(|relay| *relay == Relay::Tried && want.evictable == 0);
         self.pass_relay(ticket);
         let queue = &mut self.books.queue;
         if !want.eviction_failed() {
             queue.evicting.remove(&ticket);
         }
-        queue
-            .waiters
-            .entry(ticket)
-            .and_modify(|waiter| (waiter.want, waiter.jumps) = (want, false));
         queue.note_charge(ticket);
         queue.set_sleep(ticket, Some(sleep));
     }
@@ -209,13 +214,17 @@ impl Arbiter<'_> {
     }
 
     fn hand_relay(&mut self, ticket: Ticket) {
-        self.books.queue.waiters.entry(ticket).and_modify(|waiter| waiter.relays = true);
+        self.books
+            .queue
+            .waiters
+            .entry(ticket)
+            .and_modify(|waiter| waiter.relay = Some(Relay::Heard));
         self.rouse(ticket);
     }
 
     fn pass_relay(&mut self, from: Ticket) {
         let queue = &mut self.books.queue;
-        if queue.waiters.get_mut(&from).is_some_and(|waiter| std::mem::take(&mut waiter.relays))
+        if queue.waiters.get_mut(&from).is_some_and(|waiter| waiter.relay.take().is_some())
             && let Some(&next) = queue.evicting.range((Excluded(from), Unbounded)).next()
         {
             self.hand_relay(next);

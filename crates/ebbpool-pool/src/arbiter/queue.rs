@@ -55,6 +55,13 @@ pub(crate) struct Sleep {
     pub(crate) stuck: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Relay {
+    Heard,
+    /// The waiter has begun an eviction since, so what that finds is newer than the news.
+    Tried,
+}
+
 pub(super) struct Waiter {
     pub(super) bell: Arc<Bell>,
     /// Not in the bell, which its ringer may still hold when the task is due to end.
@@ -67,8 +74,8 @@ pub(super) struct Waiter {
     pub(super) stranded: u64,
     /// `None` from when it is roused until it next sleeps.
     pub(super) sleep: Option<Sleep>,
-    /// Whether it has to pass the news of an evictable block on to the next `evicting` waiter.
-    pub(super) relays: bool,
+    /// News of an evictable block, which it has to pass on to the next `evicting` waiter.
+    pub(super) relay: Option<Relay>,
     /// Whether it may ignore others' earmarks until it next sleeps, to break a deadlock.
     pub(super) jumps: bool,
 }
@@ -214,7 +221,7 @@ impl Queue {
             earmark: 0,
             stranded: 0,
             sleep: None,
-            relays: false,
+            relay: None,
             jumps: false,
         };
         self.waiters.insert(ticket, waiter);

@@ -34,7 +34,7 @@ pub(crate) struct Want {
     pub(crate) style: Style,
     pub(crate) claim: Claim,
     /// All that the caches could yield, once an eviction has failed.
-    pub(super) evictable: u64,
+    pub(crate) evictable: u64,
     /// Whether this is working memory for a spill, which may pass caps and use earmarks.
     scratch: bool,
 }

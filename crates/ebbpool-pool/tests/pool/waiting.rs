@@ -336,3 +336,20 @@ fn a_grant_ends_the_waits_of_siblings_that_it_takes_to_the_floor_or_the_cap() {
     assert_eq!(kind(whole.ends()), OverCap);
     other.still_waits();
 }
+
+#[test]
+fn an_unpin_wakes_nobody_behind_a_waiter_that_finds_nothing_left() {
+    let pool = pool();
+    let (large, small) = (Shelf::new(&pool, "large", &[900]), Shelf::new(&pool, "small", &[100]));
+    large.pin();
+    small.pin();
+    let mut memories = [(); 3].map(|()| pool.holder("query", 0));
+    let [served, mut next, last] = memories.each_mut().map(|m| Call::waiting(m.grow_async(100)));
+    small.unpin();
+    served.ends().unwrap();
+    next.still_waits();
+    assert!(!last.is_woken());
+    large.unpin();
+    next.ends().unwrap();
+    last.ends().unwrap();
+}
