@@ -88,6 +88,7 @@ impl PoolBuilder {
             tally: Default::default(),
             peak_execution: Default::default(),
             peak_storage: Default::default(),
+            last_survey: Default::default(),
             policy_panicked: Default::default(),
         })))
     }

@@ -14,7 +14,7 @@ use crate::accounting::{Alert, Ledger, Side};
 use crate::arbiter::Books;
 use crate::blocking::Hook;
 use crate::builder::lay_out;
-use crate::report::{Peak, Tally, telemetry};
+use crate::report::{Peak, Survey, Tally, telemetry};
 use crate::spill::Roster;
 use crate::storage::Accounts;
 use crate::task::TaskState;
@@ -66,6 +66,7 @@ pub(crate) struct Shared {
     pub(crate) tally: CachePadded<Tally>,
     pub(crate) peak_execution: Peak,
     pub(crate) peak_storage: Peak,
+    pub(crate) last_survey: Mutex<Option<Survey>>,
     pub(crate) policy_panicked: AtomicBool,
 }
 

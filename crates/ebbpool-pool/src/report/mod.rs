@@ -5,14 +5,16 @@ mod byte_size;
 mod error;
 mod refusal;
 mod snapshot;
+mod survey;
 mod table;
 mod tally;
 pub(crate) mod telemetry;
 
 pub use byte_size::ByteSize;
 pub use error::{Error, ErrorKind};
-pub use refusal::Holder;
 pub(crate) use refusal::Refusal;
 pub use snapshot::{CacheSnapshot, ConsumerSnapshot, Snapshot, TaskSnapshot};
+pub use survey::Holder;
+pub(crate) use survey::Survey;
 pub use tally::{Activity, Evictions};
 pub(crate) use tally::{EvictionTally, Peak, Tallies, Tally};

@@ -1,4 +1,3 @@
-use std::cmp::Reverse;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -9,33 +8,10 @@ use smol_str::SmolStr;
 use crate::accounting::Meter;
 use crate::pool::Shared;
 use crate::task::TaskState;
-use crate::{ByteSize, ErrorKind, Usage};
+use crate::{ByteSize, ErrorKind, Holder, Usage};
 
-/// How many holders a refusal names.
-const HOLDERS: usize = 5;
 /// With more tasks than this, a survey would cost far more than the refusal.
 const QUICK_SURVEY_TASKS: usize = 256;
-
-/// A reservation or a cache that holds memory.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Holder {
-    /// The task of a reservation; `None` for a cache.
-    pub task: Option<String>,
-    /// The name of the reservation or cache.
-    pub name: String,
-    /// What it holds.
-    pub bytes: u64,
-}
-
-impl fmt::Display for Holder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.task {
-            Some(task) => write!(f, "{:?} of task {task:?} ({})", self.name, ByteSize(self.bytes)),
-            None => write!(f, "cache {:?} ({})", self.name, ByteSize(self.bytes)),
-        }
-    }
-}
 
 /// The figures behind a refused request.
 pub(crate) struct Refusal {
@@ -49,7 +25,7 @@ pub(crate) struct Refusal {
     usage: Usage,
     /// The consumers that were asked to spill and have not.
     pub(crate) awaited: Vec<SmolStr>,
-    holders: OnceLock<Vec<Holder>>,
+    holders: OnceLock<Arc<[Holder]>>,
 }
 
 enum Party {
@@ -92,25 +68,7 @@ impl Refusal {
     }
 
     pub(super) fn holders(&self) -> &[Holder] {
-        self.holders.get_or_init(|| {
-            let mut all = Vec::new();
-            for task in self.pool.live_tasks() {
-                all.extend(
-                    task.meters
-                        .map(|meter| (meter.size(), Some(task.name.clone()), meter.name.clone())),
-                );
-            }
-            let caches = self.pool.accounts.roll().members;
-            all.extend(caches.iter().map(|(cache, _)| (cache.held(), None, cache.name.clone())));
-            all.retain(|&(bytes, ..)| bytes > 0);
-            all.sort_by_key(|&(bytes, ..)| Reverse(bytes));
-            let holder = |(bytes, task, name): (u64, Option<SmolStr>, SmolStr)| Holder {
-                task: task.map(String::from),
-                name: name.into(),
-                bytes,
-            };
-            all.into_iter().take(HOLDERS).map(holder).collect()
-        })
+        self.holders.get_or_init(|| self.pool.largest_holders())
     }
 
     pub(super) fn describe(&self, kind: ErrorKind, f: &mut fmt::Formatter<'_>) -> fmt::Result {

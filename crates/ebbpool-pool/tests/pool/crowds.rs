@@ -1,7 +1,9 @@
-//! Many waiters at once. Each test takes minutes if one step costs in proportion to their number.
+//! Many waiters at once. Each test crawls if one step costs in proportion to their number.
+
+use std::time::Duration;
 
 use ebbpool_policy::Elastic;
-use ebbpool_pool::ErrorKind::{Cancelled, Deadlock};
+use ebbpool_pool::ErrorKind::{Cancelled, Deadlock, Timeout};
 use ebbpool_pool::{Error, Reservation, Task};
 
 use crate::support::{Call, Checked, holding, kind, pool_with};
@@ -50,4 +52,15 @@ fn one_release_serves_a_crowd() {
     drop(hog);
     let _granted: Vec<_> = calls.into_iter().map(|call| call.ends().unwrap()).collect();
     assert_eq!(pool.held(), (CROWD, 0));
+}
+
+#[test]
+fn a_crowd_times_out_and_each_error_names_the_holder() {
+    let pool = elastic();
+    let _hog = pool.holder("hog", BUDGET);
+    let mut crowd: Vec<_> = (0..CROWD).map(|_| pool.holder("query", 0)).collect();
+    for memory in &mut crowd {
+        let error = memory.within(Duration::ZERO).grow(1).unwrap_err();
+        assert_eq!((error.kind(), &*error.holders()[0].name), (Timeout, "hog"));
+    }
 }
