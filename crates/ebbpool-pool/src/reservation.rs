@@ -330,8 +330,13 @@ impl Reservation {
     fn release(&mut self, bytes: u64) {
         if self.balance.shrink_directly(bytes).has(Alert::Waiters) {
             let asker = self.source.as_ref().and_then(|source| source.first_asker());
-            let mut arbiter = self.balance.task().pool.arbiter();
+            let task = self.balance.task();
+            let mut arbiter = task.pool.arbiter();
             asker.into_iter().for_each(|ticket| arbiter.earmark(ticket, bytes));
+            if task.guarantee > 0 {
+                // Bytes within a guarantee stay with the task, and skip the queue.
+                arbiter.watch_task(task);
+            }
         }
     }
 

@@ -51,6 +51,12 @@ impl Arbiter<'_> {
         }
     }
 
+    /// Has the next dispatch look at the waiters of `task`, wherever they are in the queue.
+    pub(crate) fn watch_task(&mut self, task: &TaskState) {
+        let queue = &mut self.books.queue;
+        queue.watching.extend(queue.tickets_of(task));
+    }
+
     /// Wakes the waiters that might make `task` spill.
     pub(crate) fn rouse_hunters(&mut self, task: &TaskState) {
         let queue = &self.books.queue;

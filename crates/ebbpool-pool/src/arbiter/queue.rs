@@ -146,7 +146,7 @@ pub(crate) struct Queue {
     // Indexes, so that no common event has to visit every waiter.
     pub(super) hungry: Hungry,
     /// Those asleep with a full earmark or over their cap, which any change may serve, and those
-    /// whose sibling has just left.
+    /// whose sibling has just done something that may end their wait.
     pub(super) watching: BTreeSet<Ticket>,
     /// Those who are evicting, or whose last eviction failed.
     pub(super) evicting: BTreeSet<Ticket>,

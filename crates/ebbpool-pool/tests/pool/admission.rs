@@ -98,3 +98,16 @@ fn a_minimum_that_cannot_be_met_is_an_error() {
     assert_eq!(error.kind(), Timeout);
     assert!(error.to_string().starts_with(r#"task "admitted" asked to start with 10 B"#));
 }
+
+#[test]
+fn a_waiter_is_served_from_the_guarantee_that_its_sibling_gives_back() {
+    let pool = pool_with(1000, Elastic::default());
+    let task = block_on(admit(&pool, 400)).unwrap();
+    let (mut sibling, _hog) = (holding(&task, "sibling", 400), pool.holder("hog", 600));
+    let (mut other, mut memory) = (pool.holder("other", 0), task.reservation("sort"));
+    let mut older = Call::waiting(other.grow_async(100));
+    let call = Call::waiting(memory.grow_async(100));
+    sibling.shrink(100);
+    call.ends().unwrap();
+    older.still_waits();
+}
