@@ -60,7 +60,7 @@ impl Arbiter<'_> {
     /// Wakes the waiters that might make `task` spill.
     pub(crate) fn rouse_hunters(&mut self, task: &TaskState) {
         let queue = &self.books.queue;
-        for ticket in queue.tickets_of(task).into_iter().chain(queue.hungry.first_hunter()) {
+        for ticket in queue.tickets_of(task).into_iter().chain(queue.hunters.first().copied()) {
             self.rouse(ticket);
         }
     }
@@ -156,10 +156,7 @@ impl Arbiter<'_> {
         }
         let least = self.pool.terms(&load, &Claim::new(0));
         let queue = &mut self.books.queue;
-        let head = queue.hungry.first();
-        let hunter = queue.hungry.first_hunter();
-        let (last_hunter, last_weight) =
-            std::mem::replace(&mut queue.last_seen, (hunter, load.weight));
+        let head = queue.hungry.first().copied();
 
         // Only the head has a part of its bytes, so the rest need a look only if shares fell far
         // enough to fail a `grow` or to satisfy an `acquire`.
@@ -173,6 +170,9 @@ impl Arbiter<'_> {
         for ticket in candidates {
             self.reconsider(ticket);
         }
+        let hunter = self.books.queue.hunters.first().copied();
+        let (last_hunter, last_weight) =
+            std::mem::replace(&mut self.books.queue.last_seen, (hunter, load.weight));
         // Lower shares can put a spillable task above its own.
         if let Some(hunter) = hunter
             && (load.weight > last_weight || Some(hunter) != last_hunter)
@@ -215,7 +215,10 @@ impl Arbiter<'_> {
                 self.books.queue.set_sleep(ticket, Some(sleep))
             }
             (Outlook::OverCap(then), Outlook::OverCap(now)) if then == now => {}
-            _ => self.rouse(ticket),
+            _ => {
+                self.books.queue.hunters.remove(&ticket);
+                self.rouse(ticket);
+            }
         }
     }
 

@@ -96,36 +96,6 @@ impl Waiter {
     }
 }
 
-/// The waiters whose earmark is below its target.
-#[derive(Default)]
-pub(super) struct Hungry {
-    all: BTreeSet<Ticket>,
-    /// Those who may make others spill.
-    hunters: BTreeSet<Ticket>,
-}
-
-impl Hungry {
-    pub(super) fn first(&self) -> Option<Ticket> {
-        self.all.first().copied()
-    }
-
-    /// The oldest that may make others spill. It hunts for all.
-    pub(super) fn first_hunter(&self) -> Option<Ticket> {
-        self.hunters.first().copied()
-    }
-
-    fn insert(&mut self, ticket: Ticket, style: Style) {
-        if self.all.insert(ticket) && style == Style::Grow {
-            self.hunters.insert(ticket);
-        }
-    }
-
-    fn remove(&mut self, ticket: Ticket) -> bool {
-        self.hunters.remove(&ticket);
-        self.all.remove(&ticket)
-    }
-}
-
 /// The waiters of one running task.
 #[derive(Default)]
 struct Party {
@@ -144,10 +114,14 @@ pub(crate) struct Queue {
     pub(super) stranded: u64,
 
     // Indexes, so that no common event has to visit every waiter.
-    pub(super) hungry: Hungry,
+    /// Those whose earmark is below its target.
+    pub(super) hungry: BTreeSet<Ticket>,
     /// Those asleep with a full earmark or over their cap, which any change may serve, and those
     /// whose sibling has just done something that may end their wait.
     pub(super) watching: BTreeSet<Ticket>,
+    /// Those who may make others spill, from when they sleep short of bytes until a dispatch finds
+    /// that they no longer are. The oldest hunts for all.
+    pub(super) hunters: BTreeSet<Ticket>,
     /// Those who are evicting, or whose last eviction failed.
     pub(super) evicting: BTreeSet<Ticket>,
     /// Tasks waiting to start. Nothing is earmarked for them.
@@ -232,9 +206,10 @@ impl Queue {
         self.set_sleep(ticket, None);
         let waiter = self.waiters.remove(&ticket)?;
         self.earmarked -= waiter.earmark;
-        self.hungry.remove(ticket);
-        self.evicting.remove(&ticket);
-        self.admissions.remove(&ticket);
+        for index in [&mut self.hungry, &mut self.hunters, &mut self.evicting, &mut self.admissions]
+        {
+            index.remove(&ticket);
+        }
         if let Entry::Occupied(mut party) = self.parties.entry(waiter.task.id) {
             party.get_mut().tickets.remove(&ticket);
             match party.get().tickets.first() {
@@ -255,9 +230,9 @@ impl Queue {
         waiter.earmark -= excess;
         self.earmarked -= excess;
         if waiter.earmark < target {
-            self.hungry.insert(ticket, waiter.want.style);
+            self.hungry.insert(ticket);
         } else {
-            self.hungry.remove(ticket);
+            self.hungry.remove(&ticket);
         }
     }
 
@@ -267,7 +242,8 @@ impl Queue {
         let bytes = bytes.min(waiter.target - waiter.earmark);
         waiter.earmark += bytes;
         self.earmarked += bytes;
-        if waiter.earmark == waiter.target && self.hungry.remove(ticket) && waiter.sleep.is_some() {
+        if waiter.earmark == waiter.target && self.hungry.remove(&ticket) && waiter.sleep.is_some()
+        {
             self.watching.insert(ticket);
         }
         bytes
@@ -280,7 +256,7 @@ impl Queue {
             self.clear_earmarks();
         }
         while self.earmarked < free
-            && let Some(oldest) = self.hungry.first()
+            && let Some(&oldest) = self.hungry.first()
         {
             let waiter = self.waiters.get_mut(&oldest).expect("a hungry ticket is in the queue");
             if waiter.want.style == Style::Acquire {
@@ -296,7 +272,7 @@ impl Queue {
         for (&ticket, waiter) in &mut self.waiters {
             waiter.stranded = 0;
             if std::mem::take(&mut waiter.earmark) > 0 {
-                self.hungry.insert(ticket, waiter.want.style);
+                self.hungry.insert(ticket);
             }
         }
         (self.earmarked, self.stranded) = (0, 0);
@@ -326,6 +302,11 @@ impl Queue {
             return;
         }
         self.stuck += usize::from(stuck);
+        if waiter.want.style == Style::Grow && matches!(outlook, Outlook::Short(_)) {
+            self.hunters.insert(ticket);
+        } else {
+            self.hunters.remove(&ticket);
+        }
         let task = &waiter.task;
         let charge = task.charge(task.holding.load());
         if waiter.earmark == waiter.target || matches!(outlook, Outlook::OverCap(_)) {

@@ -3,7 +3,7 @@
 use ebbpool_policy::Elastic;
 use ebbpool_pool::ErrorKind::Exhausted;
 
-use crate::support::{Checked, Shelf, kind, pool_with, sorter};
+use crate::support::{Call, Checked, Shelf, kind, pool_with, sorter};
 
 fn elastic() -> Checked {
     pool_with(1000, Elastic::default())
@@ -56,4 +56,15 @@ fn the_protected_region_yields_only_to_a_request_that_would_fail() {
     assert_eq!((sort.size(), pool.held()), (0, (500, 500)));
     join.try_grow(200).unwrap();
     assert_eq!(pool.held(), (700, 300));
+}
+
+#[test]
+fn a_waiter_held_back_by_the_headroom_hears_of_a_task_that_comes_to_be_above_its_share() {
+    let pool = elastic();
+    let (_join, _sort) = (pool.holder("join", 600), sorter(&pool.task("query"), "sort", 100));
+    let mut memory = pool.holder("window", 50);
+    memory.set_spillable(true);
+    let call = Call::waiting(memory.grow_async(50));
+    let _newcomers = [(); 5].map(|()| pool.holder("newcomer", 1));
+    call.ends().unwrap();
 }
