@@ -76,6 +76,7 @@ impl Arbiter<'_> {
         let wanted = bytes;
         self.pool.book(task, &mut bytes, Queueing::Cleared, |held| held.grown(wanted, u64::MAX));
         self.deposit(None, bytes);
+        self.watch_task(task);
         self.pool.note_peaks(task, task.holding.load(), execution, 0);
         Ok(())
     }

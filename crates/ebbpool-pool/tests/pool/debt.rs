@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use ebbpool_policy::Static;
-use ebbpool_pool::ErrorKind::{Exhausted, Invalid, OverBudget};
+use ebbpool_pool::ErrorKind::{Exhausted, Invalid, OverBudget, OverCap};
 use ebbpool_pool::MAX_BUDGET;
 
 use crate::support::{Call, Shelf, kind, pool, pool_with, sorter, unified};
@@ -113,4 +113,16 @@ fn static_regions_are_resized_in_proportion_and_owe_separately() {
     assert_eq!((pool.held(), pool.usage().debt), ((400, 300), 200));
     pool.resize(2000).unwrap();
     assert_eq!(pool.usage().free, 1300);
+}
+
+#[test]
+fn a_forced_grow_fails_a_sibling_that_it_takes_past_the_cap() {
+    let pool = pool();
+    let _hog = pool.holder("hog", 1000);
+    let (task, mut other) = (pool.task("query"), pool.holder("other", 0));
+    let [mut waiting, mut forced] = [(); 2].map(|()| task.reservation("sort"));
+    let _head = Call::waiting(other.grow_async(100));
+    let call = Call::waiting(waiting.grow_async(100));
+    forced.force_grow(300).unwrap();
+    assert_eq!(kind(call.ends()), OverCap);
 }
