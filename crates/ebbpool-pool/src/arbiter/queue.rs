@@ -86,9 +86,11 @@ impl Waiter {
         self.want.outlook(&self.offer(others))
     }
 
-    /// Whether it would be served if every block could be evicted.
+    /// Whether it would be served if every block could be evicted, and only then.
     pub(super) fn hangs_on_pins(&self) -> bool {
-        self.want.without_pins().outlook(&self.offer(0)) == Outlook::Ready
+        let offer = self.offer(0);
+        self.want.outlook(&offer) != Outlook::Ready
+            && self.want.without_pins().outlook(&offer) == Outlook::Ready
     }
 
     fn offer(&self, others: u64) -> Offer {

@@ -6,6 +6,7 @@ mod crowds;
 mod debt;
 mod elastic;
 mod leases;
+mod liveness;
 mod own_thread;
 mod reports;
 mod reservations;

@@ -126,9 +126,13 @@ impl<'a, T: Debug> Call<'a, T> {
         self.run().expect("the call still waits")
     }
 
-    fn run(&mut self) -> Option<T> {
+    /// Polls for as long as it is woken, and fails the test if that is for ever.
+    pub(crate) fn run(&mut self) -> Option<T> {
         let waker = Waker::from(self.woken.clone());
+        let mut polls = 0;
         while self.woken.0.swap(false, SeqCst) {
+            polls += 1;
+            assert!(polls < 1000, "the call keeps waking itself");
             if let Poll::Ready(result) = self.future.as_mut().poll(&mut Context::from_waker(&waker))
             {
                 return Some(result);
