@@ -5,6 +5,7 @@
 //! itself or on the protected cache.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +41,8 @@ pub(super) struct Quarry {
 pub(super) struct Hunt {
     /// Whether the request holds up its thread, and with it any guard that the thread has.
     pub(super) blocks_thread: bool,
-    contacts: Vec<Contact>,
+    /// By the id of their source.
+    contacts: BTreeMap<u64, Contact>,
     /// What the last search was for, if it found nothing to do but sleep.
     exhausted: Option<Quarry>,
     /// The consumers that the last search asked and is waiting for.
@@ -95,13 +97,13 @@ impl Hunt {
     }
 
     pub(super) fn withdraw(&self, ticket: Ticket) {
-        self.contacts.iter().for_each(|contact| contact.source.withdraw(ticket));
+        self.contacts.values().for_each(|contact| contact.source.withdraw(ticket));
     }
 
     /// What `source` could free. That is nothing if it has freed nothing for this request and
     /// has not changed since, or if nobody can get at it until this request ends.
     fn prospect(&self, source: &Arc<Source>, is_own: bool) -> u64 {
-        let contact = self.contacts.iter().find(|contact| Arc::ptr_eq(&contact.source, source));
+        let contact = self.contacts.get(&source.id);
         source.prospect(contact.map(|contact| contact.fruitless), self.blocks_thread && !is_own)
     }
 
@@ -112,9 +114,8 @@ impl Hunt {
         bytes: u64,
         ask: bool,
     ) -> Answer {
-        if !self.contacts.iter().any(|contact| Arc::ptr_eq(&contact.source, source)) {
-            self.contacts.push(Contact { source: source.clone(), fruitless: source.fruitless() });
-        }
+        let contact = || Contact { source: source.clone(), fruitless: source.fruitless() };
+        self.contacts.entry(source.id).or_insert_with(contact);
         source.approach(bell, bytes, ask)
     }
 

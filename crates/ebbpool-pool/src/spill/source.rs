@@ -53,7 +53,7 @@ pub(super) struct Slot {
 
 pub(crate) struct Source {
     /// Rises with age, so that ties between victims always fall the same way.
-    pub(super) id: u64,
+    pub(crate) id: u64,
     pub(crate) meter: Arc<Meter>,
     /// Weak, so that a request that once asked does not keep a finished task's guarantee alive.
     pub(crate) task: Weak<TaskState>,
