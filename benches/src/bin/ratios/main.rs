@@ -21,7 +21,7 @@ fn main() -> Result<()> {
         Some(other) => bail!("unknown argument {other:?}; the only one is --saved"),
         None => {
             TOPICS.iter().for_each(|topic| _ = fs::remove_file(saved(topic)));
-            let bench = ["bench", "--package", "ebbpool-benches", "--features", "datafusion"];
+            let bench = ["bench", "--package", "ebbpool-benches", "--all-features"];
             ensure!(
                 Command::new(env!("CARGO")).args(bench).status()?.success(),
                 "a benchmark failed"
