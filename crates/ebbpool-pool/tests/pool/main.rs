@@ -7,6 +7,7 @@ mod debt;
 mod elastic;
 mod leases;
 mod liveness;
+mod lock_free;
 mod own_thread;
 mod reports;
 mod reservations;
