@@ -74,9 +74,14 @@ impl History {
 
     #[inline]
     fn store(&mut self, new: Slot, now: Time) {
-        let age = |slot: &Slot| if slot.word == 0 { u32::MAX } else { now.since(slot.used_at) };
-        let oldest = self.set(new.word).and_then(|set| set.iter_mut().max_by_key(|slot| age(slot)));
-        *oldest.expect("the table is sized before a key is stored") = new;
+        let set = self.set(new.word).expect("the table is sized before a key is stored");
+        // Each way's age above its index: a maximum of integers needs no branch.
+        let rank = |way: usize| {
+            let age = if set[way].word == 0 { u32::MAX } else { now.since(set[way].used_at) };
+            u64::from(age) * WAYS as u64 + way as u64
+        };
+        let oldest = (0..WAYS).map(rank).fold(0, u64::max) % WAYS as u64;
+        set[oldest as usize] = new;
     }
 
     #[cold]

@@ -155,13 +155,21 @@ impl Evictor for Lirs {
     #[inline]
     fn touch(&mut self, id: BlockId) {
         self.now.tick();
-        let Block { used_at, mut queue, credit, .. } = self.blocks[id];
-        if !self.is_same_burst(used_at) {
-            self.blocks[id].credit = if queue == Hot { MAX_CREDIT.min(credit + 1) } else { 0 };
-            queue = Hot;
+        let Block { weight, used_at, queue, credit, .. } = self.blocks[id];
+        // Bursts are hard to predict, so a hot block's hit takes no branch on them.
+        let counts = !self.is_same_burst(used_at);
+        let block = &mut self.blocks[id];
+        block.used_at = self.now;
+        if queue == Hot {
+            block.credit = MAX_CREDIT.min(credit + u8::from(counts));
+        } else if counts {
+            block.queue = Hot;
+            self.weights[Probation] -= u64::from(weight);
+            self.weights[Hot] += u64::from(weight);
         }
-        self.dequeue(id);
-        self.enqueue(id, queue);
+        let queue = block.queue;
+        self.blocks.unlink(id);
+        self.blocks.push_newest(queue, id);
     }
 
     fn remove(&mut self, id: BlockId, why: Departure) {
