@@ -34,6 +34,7 @@
 
 mod admission;
 mod budget;
+mod consumers;
 mod fit;
 mod metadata;
 mod pool;

@@ -6,17 +6,14 @@ use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 use ebbpool::{Pool, Reservation, Task};
-use ebbpool_sync::{CachePadded, Mutex};
-use foldhash::HashMap;
+use ebbpool_sync::Mutex;
 
-/// Consumers have consecutive ids, so those of one query seldom share a stripe.
-const STRIPES: usize = 64;
+use crate::consumers::Consumers;
+
 /// Other tasks are in the way once they hold this part of the budget.
 pub(crate) const CROWD_PART: u64 = 32;
 /// The spare is at most this part of the budget.
 const SPARE_PART: u64 = 16;
-
-type Stripe = CachePadded<Mutex<HashMap<usize, Reservation>>>;
 
 /// A [`MemoryPool`] that is one ebbpool [`Task`].
 ///
@@ -27,7 +24,7 @@ pub(crate) struct TaskPool {
     pool: Pool,
     task: Task,
     /// By consumer, because `MemoryReservation::split` and `take` move bytes without telling us.
-    consumers: [Stripe; STRIPES],
+    consumers: Consumers,
     /// Set aside for requests whose refusal would be fatal.
     spare: Mutex<Option<Reservation>>,
     /// Relaxed: it is read only after the error that follows a refusal has arrived.
@@ -40,7 +37,7 @@ impl TaskPool {
         Self {
             pool: pool.clone(),
             task: pool.task(name),
-            consumers: std::array::from_fn(|_| Stripe::default()),
+            consumers: Consumers::new(),
             spare: Mutex::new(None),
             crowded: AtomicBool::new(false),
         }
@@ -78,29 +75,15 @@ impl TaskPool {
     }
 
     #[inline]
-    fn stripe(&self, consumer: &MemoryConsumer) -> &Stripe {
-        &self.consumers[consumer.id() % STRIPES]
-    }
-
-    #[inline]
     fn with<T>(&self, consumer: &MemoryConsumer, call: impl FnOnce(&mut Reservation) -> T) -> T {
-        let mut stripe = self.stripe(consumer).lock();
-        match stripe.get_mut(&consumer.id()) {
-            Some(reservation) => call(reservation),
-            None => call(self.open(&mut stripe, consumer)),
-        }
+        self.consumers.with(consumer.id(), || self.open(consumer), call)
     }
 
     /// On first use and not in `register`: many consumers never ask for a byte.
-    #[cold]
-    fn open<'a>(
-        &self,
-        stripe: &'a mut HashMap<usize, Reservation>,
-        consumer: &MemoryConsumer,
-    ) -> &'a mut Reservation {
+    fn open(&self, consumer: &MemoryConsumer) -> Reservation {
         let mut reservation = self.task.reservation(consumer.name());
         reservation.set_spillable(consumer.can_spill());
-        stripe.entry(consumer.id()).or_insert(reservation)
+        reservation
     }
 
     #[cold]
@@ -129,7 +112,7 @@ impl MemoryPool for TaskPool {
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        let _closed = self.stripe(consumer).lock().remove(&consumer.id());
+        drop(self.consumers.remove(consumer.id()));
     }
 
     fn grow(&self, asker: &MemoryReservation, bytes: usize) {

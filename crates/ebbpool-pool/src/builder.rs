@@ -2,8 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use compact_str::{CompactString, ToCompactString};
 use ebbpool_policy::{Layout, Policy, Unified};
-use smol_str::{SmolStr, ToSmolStr};
 
 use crate::accounting::Ledger;
 use crate::blocking::Hook;
@@ -19,7 +19,7 @@ pub struct PoolBuilder {
     budget: u64,
     policy: Box<dyn Policy>,
     mode: Mode,
-    name: Option<SmolStr>,
+    name: Option<CompactString>,
     deadline: Duration,
     hook: Option<Hook>,
 }
@@ -49,7 +49,7 @@ impl PoolBuilder {
 
     /// What reports and metrics call the pool. The default is its mode.
     pub fn name(self, name: impl AsRef<str>) -> Self {
-        Self { name: Some(SmolStr::new(name)), ..self }
+        Self { name: Some(CompactString::new(name)), ..self }
     }
 
     /// How long a request may wait. The default is [`DEFAULT_DEADLINE`].
@@ -82,7 +82,7 @@ impl PoolBuilder {
             deadline: self.deadline,
             hook: self.hook,
             mode: self.mode,
-            name: self.name.unwrap_or_else(|| self.mode.to_smolstr()),
+            name: self.name.unwrap_or_else(|| self.mode.to_compact_string()),
             tasks: Default::default(),
             ids: Default::default(),
             tally: Default::default(),

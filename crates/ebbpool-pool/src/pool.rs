@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64 as Counter};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use compact_str::CompactString;
 use dashmap::DashMap;
 use ebbpool_policy::{Layout, Policy};
 use ebbpool_sync::atomic::AtomicU64;
 use ebbpool_sync::{AsymmetricFence, CachePadded, Mutex};
-use smol_str::SmolStr;
 
 use crate::accounting::{Alert, Ledger, Side};
 use crate::arbiter::Books;
@@ -60,7 +60,7 @@ pub(crate) struct Shared {
     pub(crate) mode: Mode,
 
     // For reports only.
-    pub(crate) name: SmolStr,
+    pub(crate) name: CompactString,
     pub(crate) tasks: DashMap<u64, Weak<TaskState>, foldhash::fast::RandomState>,
     pub(crate) ids: CachePadded<Counter>,
     pub(crate) tally: CachePadded<Tally>,
@@ -91,15 +91,16 @@ impl Pool {
     }
 
     /// Starts on a task with a limit, a weight or a guaranteed minimum.
+    #[inline]
     pub fn task_builder(&self, name: impl AsRef<str>) -> TaskBuilder {
-        TaskBuilder::new(self.clone(), SmolStr::new(name))
+        TaskBuilder::new(self.clone(), CompactString::new(name))
     }
 
     /// Lets a cache hold storage memory, which the pool takes back through `cache`.
     ///
     /// A cache that owns its account can get the `Weak` from [`Arc::new_cyclic`].
     pub fn account(&self, name: impl AsRef<str>, cache: Weak<dyn Reclaim>) -> Account {
-        Account::open(self.0.clone(), SmolStr::new(name), cache)
+        Account::open(self.0.clone(), CompactString::new(name), cache)
     }
 
     /// Where this pool's memory is allocated.

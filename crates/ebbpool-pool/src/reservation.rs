@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbpool_policy::Claim;
-use smol_str::SmolStr;
 
 use crate::accounting::{Alert, Balance, Meter};
 use crate::request::{Consumer, Request, Style, Want};
@@ -33,7 +32,7 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    pub(crate) fn new(task: Arc<TaskState>, name: SmolStr) -> Self {
+    pub(crate) fn new(task: Arc<TaskState>, name: &str) -> Self {
         let deadline = task.pool.deadline;
         Self { balance: Balance::new(task, name), source: None, spillable: false, deadline }
     }
@@ -192,7 +191,7 @@ impl Reservation {
         if bytes > self.size() {
             self.overdrawn(bytes).raise();
         }
-        let mut part = Self::new(self.balance.task().clone(), self.meter().name.clone());
+        let mut part = Self::new(self.balance.task().clone(), self.name());
         part.deadline = self.deadline;
         self.balance.transfer(&mut part.balance, bytes);
         part

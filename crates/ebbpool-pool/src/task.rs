@@ -7,7 +7,7 @@ use ebbpool_policy::Claim;
 use ebbpool_sync::atomic::Ordering::Relaxed;
 use ebbpool_sync::atomic::{AtomicBool, AtomicU64};
 
-use smol_str::SmolStr;
+use compact_str::CompactString;
 
 use crate::accounting::{Flag, Held, Holding, Meters};
 use crate::arbiter::Dismissal;
@@ -40,7 +40,7 @@ pub(crate) struct TaskState {
 
     // For reports only.
     pub(crate) id: u64,
-    pub(crate) name: SmolStr,
+    pub(crate) name: CompactString,
     pub(crate) meters: Meters,
     pub(crate) peak: Peak,
     pub(crate) tally: Tally,
@@ -49,7 +49,7 @@ pub(crate) struct TaskState {
 impl Task {
     /// An empty reservation for one operator. The name is for reports.
     pub fn reservation(&self, name: impl AsRef<str>) -> Reservation {
-        Reservation::new(self.0.clone(), SmolStr::new(name))
+        Reservation::new(self.0.clone(), name.as_ref())
     }
 
     /// Puts an operator's `state` where the pool can make it [`Spill`], with a reservation.
@@ -125,13 +125,14 @@ impl Drop for TaskState {
 #[must_use]
 pub struct TaskBuilder {
     pool: Pool,
-    name: SmolStr,
+    name: CompactString,
     limit: u64,
     weight: u16,
 }
 
 impl TaskBuilder {
-    pub(crate) fn new(pool: Pool, name: SmolStr) -> Self {
+    #[inline]
+    pub(crate) fn new(pool: Pool, name: CompactString) -> Self {
         Self { pool, name, limit: u64::MAX, weight: 1 }
     }
 
@@ -146,6 +147,7 @@ impl TaskBuilder {
     }
 
     /// Creates the task.
+    #[inline]
     pub fn build(self) -> Task {
         self.with_guarantee(0)
     }
@@ -166,6 +168,7 @@ impl TaskBuilder {
         Ok(task)
     }
 
+    #[inline]
     fn with_guarantee(self, guarantee: u64) -> Task {
         let pool = self.pool.0;
         let task = Arc::new(TaskState {

@@ -106,3 +106,21 @@ fn parts_of_a_reservation_may_be_freed_on_any_thread() -> Result<()> {
     assert_eq!((pool.reserved(), budget.manager().usage().execution), (0, 0));
     Ok(())
 }
+
+#[test]
+fn each_of_many_consumers_keeps_its_own_bytes_as_others_come_and_go() -> Result<()> {
+    let budget = Budget::new(100 * MIB)?;
+    let pool = budget.memory_pool("query");
+    let (mut consumers, mut random) = (Vec::new(), fastrand::Rng::with_seed(1));
+    for _ in 0..5000 {
+        consumers.push(fixed(&pool, "join"));
+        consumers[random.usize(..consumers.len())].try_grow(random.usize(1..1000))?;
+        if consumers.len() > 200 {
+            consumers.swap_remove(random.usize(..consumers.len()));
+        }
+        assert_eq!(pool.reserved(), consumers.iter().map(MemoryReservation::size).sum::<usize>());
+    }
+    let tasks = budget.manager().snapshot().tasks;
+    assert_eq!(tasks[0].consumers.len(), consumers.iter().filter(|it| it.size() > 0).count());
+    Ok(())
+}

@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use ebbpool_policy::Claim;
 use ebbpool_sync::AsymmetricFence;
-use smol_str::SmolStr;
 
 use super::{Free, Meter, Pace, Window};
 use crate::task::TaskState;
@@ -32,7 +31,7 @@ pub(crate) struct Balance {
 
 impl Balance {
     #[inline]
-    pub(crate) fn new(task: Arc<TaskState>, name: SmolStr) -> Self {
+    pub(crate) fn new(task: Arc<TaskState>, name: &str) -> Self {
         Self {
             size: 0,
             window: Window::CLOSED,
@@ -170,7 +169,7 @@ impl Balance {
 
 impl Drop for Balance {
     fn drop(&mut self) {
-        self.task.meters.remove(&self.meter);
+        self.meter.retire();
         if self.has_leased {
             self.task.pool.arbiter().forget_lease(&self.meter);
         }

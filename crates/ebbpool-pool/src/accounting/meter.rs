@@ -1,13 +1,13 @@
 //! The part of a reservation that other threads can see, and both sides' steps on its lease.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicBool;
 
+use compact_str::CompactString;
 use ebbpool_sync::atomic::AtomicU64;
 use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use ebbpool_sync::{AsymmetricFence, Mutex};
 use smallvec::SmallVec;
-use smol_str::SmolStr;
 
 use crate::report::{Peak, Tally};
 
@@ -20,7 +20,7 @@ const ENDED: u64 = u64::MAX - 2;
 /// allocations off their cache lines. Aligning them instead makes the allocation four times slower.
 #[repr(C)]
 pub(crate) struct Meter {
-    pub(crate) name: SmolStr,
+    pub(crate) name: CompactString,
     pub(crate) tally: Tally,
     /// Written by the owner alone.
     size: AtomicU64,
@@ -28,8 +28,8 @@ pub(crate) struct Meter {
     state: AtomicU64,
     /// The largest size that the owner has shrunk from.
     peak: Peak,
-    /// Its index in [`Meters`], under that lock.
-    place: AtomicUsize,
+    /// Its reservation has gone. Relaxed: only reports depend on it.
+    retired: AtomicBool,
     padding: [u64; 7],
 }
 
@@ -41,6 +41,15 @@ impl Meter {
 
     pub(crate) fn peak(&self) -> u64 {
         self.peak.get().max(self.size())
+    }
+
+    #[inline]
+    pub(super) fn retire(&self) {
+        self.retired.store(true, Relaxed);
+    }
+
+    fn is_in_use(&self) -> bool {
+        !self.retired.load(Relaxed)
     }
 
     #[inline]
@@ -84,37 +93,37 @@ impl Meter {
     }
 }
 
-/// The meters of one task's reservations, for reports.
+/// The meters of one task's reservations, oldest first, for reports. Retired ones are swept out
+/// later, which spares each reservation a lock as it ends.
 #[derive(Default)]
 pub(crate) struct Meters(Mutex<SmallVec<[Arc<Meter>; 2]>>);
 
 impl Meters {
     #[inline]
-    pub(super) fn add(&self, name: SmolStr) -> Arc<Meter> {
+    pub(super) fn add(&self, name: &str) -> Arc<Meter> {
         let meter = Arc::new(Meter {
-            name,
+            name: CompactString::new(name),
             tally: Tally::default(),
             size: AtomicU64::new(0),
             state: AtomicU64::new(ENDED),
             peak: Peak::default(),
-            place: AtomicUsize::new(0),
+            retired: AtomicBool::new(false),
             padding: Default::default(),
         });
         let mut meters = self.0.lock();
-        meter.place.store(meters.len(), Relaxed);
+        if meters.len() == meters.capacity() {
+            meters.retain(|meter| meter.is_in_use());
+            // Room for as many again, so that the next sweep is paid for.
+            let in_use = meters.len();
+            meters.reserve(in_use);
+        }
         meters.push(meter.clone());
         meter
     }
 
-    #[inline]
-    pub(super) fn remove(&self, meter: &Meter) {
-        let mut meters = self.0.lock();
-        let place = meter.place.load(Relaxed);
-        meters.swap_remove(place);
-        meters.get(place).into_iter().for_each(|moved| moved.place.store(place, Relaxed));
-    }
-
     pub(crate) fn map<T>(&self, read: impl Fn(&Meter) -> T) -> Vec<T> {
-        self.0.lock().iter().map(|meter| read(meter)).collect()
+        let mut meters = self.0.lock();
+        meters.retain(|meter| meter.is_in_use());
+        meters.iter().map(|meter| read(meter)).collect()
     }
 }

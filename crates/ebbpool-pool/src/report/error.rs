@@ -1,6 +1,6 @@
 use std::fmt;
 
-use smol_str::SmolStr;
+use compact_str::CompactString;
 
 use super::{Holder, Refusal, telemetry};
 use crate::BoxError;
@@ -42,7 +42,7 @@ pub struct Error(Box<(ErrorKind, Cause)>);
 
 enum Cause {
     Refusal(Refusal),
-    Spill { consumer: SmolStr, source: BoxError },
+    Spill { consumer: CompactString, source: BoxError },
     Argument(String),
 }
 
@@ -74,7 +74,7 @@ impl Error {
         Self(Box::new((kind, Cause::Refusal(refusal))))
     }
 
-    pub(crate) fn spill_failed(consumer: SmolStr, source: BoxError) -> Self {
+    pub(crate) fn spill_failed(consumer: CompactString, source: BoxError) -> Self {
         Self(Box::new((ErrorKind::SpillFailed, Cause::Spill { consumer, source })))
     }
 

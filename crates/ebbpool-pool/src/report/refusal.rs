@@ -2,8 +2,8 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use compact_str::CompactString;
 use ebbpool_policy::Offer;
-use smol_str::SmolStr;
 
 use crate::accounting::Meter;
 use crate::pool::Shared;
@@ -17,19 +17,19 @@ const QUICK_SURVEY_TASKS: usize = 256;
 pub(crate) struct Refusal {
     pub(super) pool: Arc<Shared>,
     /// The task or cache that asked.
-    pub(super) requester: SmolStr,
+    pub(super) requester: CompactString,
     pub(super) bytes: u64,
     side: Party,
     /// What the request could have had without evicting.
     available: u64,
     usage: Usage,
     /// The consumers that were asked to spill and have not.
-    pub(crate) awaited: Vec<SmolStr>,
+    pub(crate) awaited: Vec<CompactString>,
     holders: OnceLock<Arc<[Holder]>>,
 }
 
 enum Party {
-    Task { consumer: Option<SmolStr>, held: u64, below_cap: u64, limit: u64 },
+    Task { consumer: Option<CompactString>, held: u64, below_cap: u64, limit: u64 },
     Cache,
 }
 
@@ -50,7 +50,12 @@ impl Refusal {
         Self { side, ..Self::of_cache(&task.pool, task.name.clone(), bytes, available) }
     }
 
-    pub(crate) fn of_cache(pool: &Arc<Shared>, name: SmolStr, bytes: u64, available: i128) -> Self {
+    pub(crate) fn of_cache(
+        pool: &Arc<Shared>,
+        name: CompactString,
+        bytes: u64,
+        available: i128,
+    ) -> Self {
         Self {
             pool: pool.clone(),
             requester: name,

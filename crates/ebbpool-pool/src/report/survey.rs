@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use smol_str::SmolStr;
+use compact_str::CompactString;
 
 use crate::ByteSize;
 use crate::pool::Shared;
@@ -63,7 +63,7 @@ impl Shared {
         let is_large = all.len() > LARGE;
         all.retain(|&(bytes, ..)| bytes > 0);
         all.sort_by_key(|&(bytes, ..)| Reverse(bytes));
-        let holder = |(bytes, task, name): (u64, Option<SmolStr>, SmolStr)| Holder {
+        let holder = |(bytes, task, name): (u64, Option<CompactString>, CompactString)| Holder {
             task: task.map(String::from),
             name: name.into(),
             bytes,

@@ -10,10 +10,10 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
+use compact_str::CompactString;
 use ebbpool_policy::Claim;
 use ebbpool_sync::Alarm;
 use ebbpool_sync::atomic::Ordering::Relaxed;
-use smol_str::SmolStr;
 
 use super::Request;
 use crate::ErrorKind;
@@ -88,7 +88,7 @@ impl Hunt {
         self.pending
     }
 
-    pub(super) fn awaited(&self) -> Vec<SmolStr> {
+    pub(super) fn awaited(&self) -> Vec<CompactString> {
         self.awaited.iter().map(|source| source.meter.name.clone()).collect()
     }
 

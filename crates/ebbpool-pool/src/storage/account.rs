@@ -1,10 +1,10 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
+use compact_str::CompactString;
 use ebbpool_sync::CachePadded;
 use ebbpool_sync::atomic::Ordering::{Relaxed, SeqCst};
 use ebbpool_sync::atomic::{AtomicU64, fence};
-use smol_str::SmolStr;
 
 use super::{Proceeds, Reclaim};
 use crate::accounting::{Alert, Queueing, Side};
@@ -32,7 +32,7 @@ pub struct Account {
 }
 
 pub(crate) struct AccountState {
-    pub(crate) name: SmolStr,
+    pub(crate) name: CompactString,
     pub(crate) counts: CachePadded<Counts>,
 }
 
@@ -75,7 +75,7 @@ impl AccountState {
 }
 
 impl Account {
-    pub(crate) fn open(pool: Arc<Shared>, name: SmolStr, cache: Weak<dyn Reclaim>) -> Self {
+    pub(crate) fn open(pool: Arc<Shared>, name: CompactString, cache: Weak<dyn Reclaim>) -> Self {
         let state = Arc::new(AccountState { name, counts: CachePadded::default() });
         pool.accounts.add(state.clone(), cache);
         Self { pool: Pool(pool), state }
