@@ -21,6 +21,15 @@ struct Crowd {
     threads: Vec<JoinHandle<()>>,
 }
 
+/// The bytes that have passed through a pool behind a `Condvar`.
+#[derive(Default)]
+struct Counts {
+    asked: u64,
+    freed: u64,
+    taken: u64,
+    closed: bool,
+}
+
 impl Crowd {
     /// Starts a thread for each of `waits`, which block for a byte and return whether they got it.
     fn new(
@@ -53,24 +62,32 @@ impl Crowd {
         )
     }
 
-    /// Spark's way: every release wakes every waiter. `None` for the free bytes ends the waits.
-    fn condvar(waiters: usize) -> Self {
-        let pool = Arc::new((Mutex::new(Some(0_u64)), Condvar::new()));
+    /// Spark's way: every release wakes every waiter. Unless they go `IN_ORDER`, the byte falls to
+    /// whichever is running, which is often the one that had the last.
+    fn condvar<const IN_ORDER: bool>(waiters: usize) -> Self {
+        let pool = Arc::new((Mutex::new(Counts::default()), Condvar::new()));
         let waits = std::iter::repeat_n(pool.clone(), waiters).map(|pool| {
             move || {
-                let free = pool.1.wait_while(pool.0.lock().unwrap(), |free| *free == Some(0));
-                free.unwrap().as_mut().map(|free| *free -= 1).is_some()
+                let mut counts = pool.0.lock().unwrap();
+                let ticket = counts.asked;
+                counts.asked += 1;
+                let waits = |now: &mut Counts| {
+                    !now.closed && now.freed <= if IN_ORDER { ticket } else { now.taken }
+                };
+                let mut counts = pool.1.wait_while(counts, waits).unwrap();
+                counts.taken += 1;
+                !counts.closed
             }
         });
-        let announce = |change: fn(u64) -> Option<u64>| {
+        let announce = |change: fn(&mut Counts)| {
             let pool = pool.clone();
             move || {
-                let mut free = pool.0.lock().unwrap();
-                *free = free.and_then(change);
+                let mut counts = pool.0.lock().unwrap();
+                change(&mut counts);
                 pool.1.notify_all();
             }
         };
-        Self::new(waits, announce(|free| Some(free + 1)), announce(|_| None))
+        Self::new(waits, announce(|now| now.freed += 1), announce(|now| now.closed = true))
     }
 
     fn hand_off(&mut self, count: u64) -> Duration {
@@ -100,7 +117,8 @@ fn main() {
         table
             .row(format!("Hand-off among {waiters} blocked threads"))
             .contender("ebbpool", contender(Crowd::ebbpool, waiters))
-            .contender("Condvar, notify_all", contender(Crowd::condvar, waiters))
+            .contender("Condvar, in any order", contender(Crowd::condvar::<false>, waiters))
+            .contender("Condvar, oldest first", contender(Crowd::condvar::<true>, waiters))
             .time();
     }
     table

@@ -142,16 +142,16 @@ const OPERATIONS: &[(&str, Operation)] = &[
         time
     }),
     ("`usage`", |pool, ops| timed(ops, |_| _ = black_box(pool.manager.usage()))),
-];
-
-/// These look at every task, so their cost is given for each.
-const SURVEYS: &[(&str, Operation)] = &[
-    ("`snapshot`", |pool, ops| timed(ops, |_| drop(black_box(pool.manager.snapshot())))),
-    ("Print a refusal", |pool, ops| {
+    ("Print one refusal after another", |pool, ops| {
         let mut memory = pool.task().reservation("sort");
         timed(ops, |_| drop(black_box(memory.try_grow(u64::MAX).unwrap_err().to_string())))
     }),
 ];
+
+/// A snapshot has a row for every task, so its cost is given for each.
+fn snapshots(pool: &Crowded, ops: u64) -> Duration {
+    timed(ops, |_| drop(black_box(pool.manager.snapshot()))) / pool.tasks.len() as u32
+}
 
 fn main() {
     let pools = [100_000, 10].map(|tasks| LazyCell::new(move || Crowded::new(tasks)));
@@ -165,13 +165,10 @@ fn main() {
             .goal(0.5, 1.0)
             .time();
     }
-    for &(name, survey) in SURVEYS {
-        let each = |pool: &Crowded, ops| survey(pool, ops) / pool.tasks.len() as u32;
-        table
-            .row(format!("{name}, for each task"))
-            .contender("100,000 tasks", |ops| each(many, ops))
-            .contender("10 tasks", |ops| each(few, ops))
-            .time();
-    }
+    table
+        .row("`snapshot`, for each task")
+        .contender("100,000 tasks", |ops| snapshots(many, ops))
+        .contender("10 tasks", |ops| snapshots(few, ops))
+        .time();
     table.finish();
 }
