@@ -272,3 +272,26 @@ fn a_refusal_is_not_worked_out_again_until_something_has_changed() {
     drop(pinned);
     budget.work().try_grow(1000).expect("so does the block that was pinned");
 }
+
+#[test]
+fn lru_is_exact_after_any_number_of_hits_with_no_insert_between() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut lru = Lru::default();
+    let mut expected: Vec<_> = (0..50).map(BlockId::new).collect();
+    expected.iter().for_each(|&block| lru.insert(block, BlockInfo::new(1, 0)));
+    for hits in [1, 100, 16_383, 16_384, 16_400, 70_000] {
+        for _ in 0..hits {
+            // Mostly recent blocks, so that the last hits of the others lie far back.
+            let oldest = if random.u16(..1000) == 0 { 0 } else { 45 };
+            let block = expected.remove(random.usize(oldest..50));
+            expected.push(block);
+            lru.touch(block);
+        }
+        let mut offered = Vec::new();
+        lru.propose(&mut |block| {
+            offered.push(block);
+            ControlFlow::Continue(())
+        });
+        assert_eq!(offered, expected);
+    }
+}

@@ -6,11 +6,12 @@ use std::thread;
 use std::time::Duration;
 
 use ebbpool_policy::Elastic;
+use ebbpool_pool::ErrorKind::Cancelled;
 use ebbpool_pool::{Job, Pool, Task};
 use futures::executor::block_on;
 use futures::future::join_all;
 
-use crate::support::{Call, Checked, Shelf, pool, pool_with, sorter, unified};
+use crate::support::{Call, Checked, Shelf, kind, pool, pool_with, sorter, unified};
 
 /// Takes more than half of the budget, over and over, so that only one can run at a time.
 async fn take_turns(task: Task) {
@@ -169,4 +170,18 @@ async fn spillable_operators_run_in_spawned_tasks() {
     while !pool.snapshot().tasks.is_empty() {
         tokio::task::yield_now().await;
     }
+}
+
+#[test]
+fn bytes_evicted_for_a_request_that_then_fails_are_freed() {
+    let (pool, next_job) = hooked(0.0);
+    let cache = Shelf::new(&pool, "cache", &[100; 10]);
+    let task = pool.task("query");
+    let mut memory = task.reservation("sort");
+    let call = Call::waiting(memory.grow_async(100));
+    next_job()();
+    task.cancel();
+    assert_eq!(kind(call.ends()), Cancelled);
+    assert_eq!(pool.held(), (0, 900));
+    drop(cache);
 }

@@ -3,7 +3,7 @@
 use ebbpool_policy::Elastic;
 use ebbpool_pool::ErrorKind::Exhausted;
 
-use crate::support::{Call, Checked, Shelf, kind, pool_with, sorter};
+use crate::support::{Call, Checked, Shelf, kind, operator, pool_with, sorter};
 
 fn elastic() -> Checked {
     pool_with(1000, Elastic::default())
@@ -34,6 +34,7 @@ fn spillable_memory_leaves_headroom_that_fixed_memory_can_use() {
     sort.set_spillable(true);
     assert_eq!(kind(sort.try_grow(1)), Exhausted);
     sort.try_grow_part(0, 10).unwrap();
+    assert_eq!(sort.size(), 760);
     let _join = pool.holder("join", 240);
 }
 
@@ -67,4 +68,40 @@ fn a_waiter_held_back_by_the_headroom_hears_of_a_task_that_comes_to_be_above_its
     let call = Call::waiting(memory.grow_async(50));
     let _newcomers = [(); 5].map(|()| pool.holder("newcomer", 1));
     call.ends().unwrap();
+}
+
+#[test]
+fn an_operator_that_the_pool_can_spill_at_any_time_may_use_most_of_the_headroom() {
+    let pool = elastic();
+    let mut sort = sorter(&pool.task("a"), "sort", 750);
+    let mut guard = sort.lock().unwrap();
+    guard.try_grow(188).unwrap();
+    assert_eq!(kind(guard.try_grow(1)), Exhausted);
+    drop(guard);
+    drop(sort);
+
+    let mut own_thread = pool.holder("b", 750);
+    let _requests = own_thread.spill_requests();
+    assert_eq!(kind(own_thread.try_grow(1)), Exhausted);
+}
+
+#[test]
+fn an_operator_stops_spilling_once_what_it_has_left_is_small() {
+    let pool = elastic();
+    let _join = pool.holder("join", 900);
+    let mut sort = operator(&pool.task("a"), "sort", 80, |memory, _| {
+        memory.shrink(memory.size().min(70));
+        Ok(())
+    });
+    assert_eq!(sort.grow(40).unwrap().spills, 1);
+    assert_eq!(sort.size(), 50);
+}
+
+#[test]
+fn how_far_a_task_is_above_its_share_is_judged_by_weight() {
+    let pool = elastic();
+    let heavy = sorter(&pool.task_builder("heavy").weight(4).build(), "sort", 720);
+    let light = sorter(&pool.task("light"), "sort", 280);
+    pool.holder("join", 0).grow(50).unwrap();
+    assert_eq!((heavy.size(), light.size()), (720, 0));
 }

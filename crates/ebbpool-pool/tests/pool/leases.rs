@@ -7,9 +7,9 @@ use std::thread;
 
 use ebbpool_policy::{Claim, Layout, Load, Policy, Terms};
 use ebbpool_pool::ErrorKind::{Cancelled, Exhausted, OverCap, OverLimit};
-use ebbpool_pool::{Reservation, Task};
+use ebbpool_pool::{Pool, Reservation, Task};
 
-use crate::support::{Shelf, kind, pool, pool_with, unified};
+use crate::support::{Call, Shelf, kind, pool, pool_with, unified};
 
 /// A reservation of `bytes` with a lease, which has room for at least 10 more.
 fn leased(task: &Task, bytes: u64) -> Reservation {
@@ -175,4 +175,29 @@ fn leases_that_are_settled_under_their_owners_never_overspend() {
             });
         }
     });
+}
+
+#[test]
+fn async_and_forced_grows_use_the_lease_too() {
+    let policy = Arc::new(Counted::default());
+    let pool = pool_with(1000, policy.clone());
+    let mut memory = leased(&pool.task("a"), 100);
+    let before = policy.0.load(SeqCst);
+    Call::started(memory.grow_async(5)).ends().unwrap();
+    memory.force_grow(5).unwrap();
+    assert_eq!((memory.size(), policy.0.load(SeqCst)), (110, before));
+}
+
+#[test]
+fn a_task_is_not_said_to_hold_its_idle_credit() {
+    let pool = pool();
+    assert_eq!(leased(&pool.task("a"), 100).task().held(), 100);
+}
+
+#[test]
+fn a_lease_that_was_never_settled_does_not_keep_its_pool_alive() {
+    let policy = Arc::new(Counted::default());
+    let pool = Pool::builder(1000).policy(policy.clone()).build().unwrap();
+    drop((leased(&pool.task("a"), 100), pool));
+    assert_eq!(Arc::strong_count(&policy), 1);
 }

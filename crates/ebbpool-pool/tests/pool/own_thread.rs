@@ -77,7 +77,9 @@ fn an_operator_with_nobody_else_to_ask_is_told_to_spill() {
     let pool = pool();
     let mut join = pool.holder("join", 1000);
     let _requests = join.spill_requests();
-    assert_eq!(kind(join.grow(100)), SpillRequested);
+    let error = join.grow(100).unwrap_err();
+    assert_eq!(error.kind(), SpillRequested);
+    assert!(error.to_string().ends_with("Spill this operator, and ask again"), "{error}");
     join.shrink(100);
     join.grow(100).unwrap();
 }

@@ -117,3 +117,13 @@ fn sizes_are_shown_in_binary_units() {
     let shown = [0, 1023, 1024, 3 << 19, u64::MAX].map(|bytes| ByteSize(bytes).to_string());
     assert_eq!(shown, ["0 B", "1023 B", "1.0 KiB", "1.5 MiB", "16.0 EiB"]);
 }
+
+#[test]
+fn a_snapshot_lists_the_reservations_that_are_left_oldest_first() {
+    let pool = pool();
+    let task = pool.task("query");
+    let all = (0..100).map(|number| (number, holding(&task, &number.to_string(), 1)));
+    let _kept: Vec<_> = all.filter(|(number, _)| number % 40 == 0).collect();
+    let consumers = &pool.snapshot().tasks[0].consumers;
+    assert_eq!(consumers.iter().map(|it| &*it.name).collect::<Vec<_>>(), ["0", "40", "80"]);
+}

@@ -379,3 +379,27 @@ fn an_operator_with_little_time_spills_itself_rather_than_wait_for_a_busy_one() 
         assert_eq!(hurried.grow(400).unwrap().spills, spills);
     }
 }
+
+#[test]
+fn a_thread_waits_for_an_operator_that_another_thread_has_locked() {
+    let pool = pool();
+    let task = pool.task("query");
+    let mut sort = sorter(&task, "sort", 1000);
+    let guard = sort.lock().unwrap();
+    thread::scope(|scope| {
+        let join = scope.spawn(|| task.reservation("join").grow(1));
+        while pool.waiters() == 0 && !join.is_finished() {
+            thread::yield_now();
+        }
+        drop(guard);
+        join.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn an_operator_may_spill_itself_to_take_the_whole_budget() {
+    let pool = pool();
+    let mut sort = sorter(&pool.task("query"), "sort", 100);
+    drop(sort.grow(1000).unwrap());
+    assert_eq!(sort.size(), 1000);
+}

@@ -353,3 +353,14 @@ fn an_unpin_wakes_nobody_behind_a_waiter_that_finds_nothing_left() {
     next.ends().unwrap();
     last.ends().unwrap();
 }
+
+#[test]
+fn a_task_that_waits_for_admission_hides_no_deadlock() {
+    let pool = pool_with(1000, Elastic::default());
+    let [mut old, mut young] = ["old", "young"].map(|name| pool.holder(name, 500));
+    let _queued = Call::waiting(pool.task_builder("queued").admit(100));
+    let _old = Call::waiting(old.grow_async(100));
+    let error = Call::started(young.grow_async(100)).ends().unwrap_err();
+    assert_eq!(error.kind(), Deadlock);
+    assert!(error.to_string().contains("every holder was waiting too"), "{error}");
+}
