@@ -127,3 +127,14 @@ fn a_snapshot_lists_the_reservations_that_are_left_oldest_first() {
     let consumers = &pool.snapshot().tasks[0].consumers;
     assert_eq!(consumers.iter().map(|it| &*it.name).collect::<Vec<_>>(), ["0", "40", "80"]);
 }
+
+#[test]
+fn a_snapshot_shows_debt_and_who_is_waiting() {
+    let pool = pool();
+    let mut debtor = pool.holder("debtor", 0);
+    debtor.force_grow(1200).unwrap();
+    let mut late = pool.holder("late", 0);
+    let _call = Call::waiting(late.grow_async(1));
+    let table = pool.snapshot().to_string();
+    assert!(table.contains("200 B of debt") && table.contains("late (waiting)"), "{table}");
+}

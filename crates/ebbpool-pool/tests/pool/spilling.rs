@@ -403,3 +403,28 @@ fn an_operator_may_spill_itself_to_take_the_whole_budget() {
     drop(sort.grow(1000).unwrap());
     assert_eq!(sort.size(), 1000);
 }
+
+#[test]
+fn a_guard_gives_bytes_back_and_an_operator_has_a_deadline_of_its_own() {
+    let pool = pool();
+    let mut sort = sorter(&pool.task("query"), "sort", 100);
+    sort.lock().unwrap().shrink(100);
+    assert_eq!(pool.held(), (0, 0));
+
+    let _hog = pool.holder("hog", 1000);
+    sort.set_deadline(Duration::ZERO);
+    assert_eq!(kind(Call::started(async { sort.grow_async(1).await.map(drop) }).ends()), Timeout);
+}
+
+#[test]
+fn bytes_granted_to_an_operator_whose_spill_failed_meanwhile_go_back() {
+    let pool = pool_with(1000, Elastic::default());
+    let (hog, task) = (pool.holder("hog", 950), pool.task("query"));
+    let mut outcomes = vec![Err("the disk is full".into()), Ok(())];
+    let mut sort = operator(&task, "sort", 50, move |_, _| outcomes.pop().unwrap());
+    let call = Call::waiting(async { sort.grow_async(100).await.map(drop) });
+    assert_eq!(kind(task.reservation("join").within(Duration::ZERO).grow(1)), Timeout);
+    drop(hog);
+    assert_eq!(kind(call.ends()), SpillFailed);
+    assert_eq!(pool.held(), (50, 0));
+}
