@@ -71,7 +71,7 @@ impl Bench {
             times.sort();
             times[SORT_ROUNDS / 2].as_secs_f64()
         });
-        let row = table.row(format!("sort 300 MB of {name} in 64 MiB, {threads} threads"));
+        let row = table.row(format!("Sort 300 MB of {name} in 64 MiB, {threads} threads"));
         row.goal(1.0, 2.0).figures("s", ["ebbpool demo", "GNU sort"].into_iter().zip(medians));
     }
 

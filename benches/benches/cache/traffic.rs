@@ -124,14 +124,17 @@ impl Traffic {
 }
 
 pub(crate) fn rows(table: &mut Table) {
-    let mixes =
-        [(Mix::Hits, "hits"), (Mix::Inserts, "10% inserts"), (Mix::ReadThrough, "read-through")];
+    let mixes = [
+        (Mix::Hits, "Cache hits"),
+        (Mix::Inserts, "10% inserts"),
+        (Mix::ReadThrough, "Read-through"),
+    ];
     for (mix, name) in mixes {
         let small = Traffic::new(mix, 10_000);
         for (threads, label) in thread_counts(&[1, 2, 8]) {
             let work = format!("{name}, {label}");
-            small.beside_quick_cache::<Block>(table, format!("{work}, blocks"), threads);
-            small.beside_quick_cache::<u64>(table, format!("{work}, u64 values"), threads);
+            small.beside_quick_cache::<Block>(table, format!("{work}, Clock, blocks"), threads);
+            small.beside_quick_cache::<u64>(table, format!("{work}, Clock, u64 values"), threads);
             if mix != Mix::ReadThrough {
                 small.beside_foyer_and_moka::<Clock>(table, &work, (threads, "Clock"));
                 small.beside_foyer_and_moka::<Lru>(table, &work, (threads, "Lru"));
@@ -142,7 +145,7 @@ pub(crate) fn rows(table: &mut Table) {
         for (threads, label) in thread_counts(&[1]) {
             large.beside_quick_cache::<Block>(
                 table,
-                format!("{name}, a million, {label}"),
+                format!("{name}, {label}, Clock, a million"),
                 threads,
             );
         }

@@ -123,3 +123,11 @@ fn the_shortfall_is_what_eviction_cannot_supply() {
     assert_eq!(OFFER.shortfall(400, 120), 180);
     assert_eq!(Offer { below_limit: -10, ..OFFER }.shortfall(50, u64::MAX), 60);
 }
+
+#[test]
+fn the_cap_divides_a_request_into_what_fits_and_the_excess() {
+    let parts = |offer: Offer, bytes| (offer.within_cap(bytes), offer.excess(bytes));
+    assert_eq!(parts(OFFER, 300), (300, 0));
+    assert_eq!(parts(OFFER, 450), (400, 50));
+    assert_eq!(parts(Offer { below_cap: -20, ..OFFER }, 50), (0, 70));
+}
