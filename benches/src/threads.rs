@@ -1,6 +1,8 @@
 //! Timing loops on pinned threads. Unpinned short runs often share a core and hide contention.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Barrier, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -35,15 +37,19 @@ pub fn on_threads<F: FnMut(u64)>(
     ops: u64,
     prepare: impl Fn(usize) -> F + Sync,
 ) -> Duration {
-    let barrier = Barrier::new(threads);
+    let (ready, finish) = (AtomicUsize::new(0), Barrier::new(threads));
     let work = |index: usize| {
         pin_to_core(index);
         let mut operation = prepare(index);
         let share = (ops + index as u64) / threads as u64;
-        barrier.wait();
+        // A barrier would wake them one after another, and leave cores idle meanwhile.
+        ready.fetch_add(1, Relaxed);
+        while ready.load(Relaxed) < threads {
+            thread::yield_now();
+        }
         let start = Instant::now();
         let end = start + timed(share, &mut operation);
-        barrier.wait();
+        finish.wait();
         (start, end)
     };
     let spans: Vec<_> = thread::scope(|scope| {
