@@ -4,6 +4,8 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use twox_hash::XxHash3_64;
+
 use crate::error::Error;
 use crate::space::Extent;
 use crate::store::Store;
@@ -18,8 +20,8 @@ pub struct Block {
     /// Shorter in total than `len` if and only if the block is compressed.
     extents: Box<[Extent]>,
     len: usize,
-    /// The CRC-32 of the extents. Kept here, it also catches bytes that another block left.
-    checksum: u32,
+    /// The hash of the extents. Kept here, it also catches bytes that another block left.
+    checksum: u64,
 }
 
 impl Block {
@@ -27,7 +29,7 @@ impl Block {
         let compressed = store.lz4.then(|| lz4_flex::block::compress(bytes));
         let stored = compressed.as_deref().filter(|lz4| lz4.len() < bytes.len()).unwrap_or(bytes);
         let extents = store.write(stored)?;
-        let checksum = crc32fast::hash(stored);
+        let checksum = XxHash3_64::oneshot(stored);
         Ok(Self { store: Arc::clone(store), extents, len: bytes.len(), checksum })
     }
 
@@ -83,7 +85,7 @@ impl Block {
 
     fn read_checked(&self, buffer: &mut Vec<u8>) -> io::Result<()> {
         self.store.read(&self.extents, buffer)?;
-        if crc32fast::hash(buffer) != self.checksum {
+        if XxHash3_64::oneshot(buffer) != self.checksum {
             return Err(ErrorKind::InvalidData.into());
         }
         Ok(())
