@@ -3,6 +3,7 @@ use std::sync::Arc;
 use ebbpool_policy::Claim;
 use ebbpool_sync::AsymmetricFence;
 
+use super::meter::Found;
 use super::{Free, Meter, Pace, Window};
 use crate::task::TaskState;
 
@@ -156,14 +157,18 @@ impl Balance {
     fn end_lease(&mut self) -> u64 {
         let window = std::mem::replace(&mut self.window, Window::CLOSED);
         if window == Window::CLOSED {
-            self.size
-        } else if let Some(booked) = self.meter.end() {
-            self.grows_until_lease = GROWS_AFTER_REVOCATION;
-            booked
-        } else {
-            self.task.pool.note_lease_peaks(&self.task, &self.meter, window.high);
-            window.high
+            return self.size;
         }
+        let found = self.meter.end();
+        // A busy owner finds it closing, since the heavy fence takes longer than its next call.
+        if found != Found::Open {
+            self.grows_until_lease = GROWS_AFTER_REVOCATION;
+        }
+        if let Found::Closed { booked } = found {
+            return booked;
+        }
+        self.task.pool.note_lease_peaks(&self.task, &self.meter, window.high);
+        window.high
     }
 }
 
@@ -173,5 +178,20 @@ impl Drop for Balance {
         if self.has_leased {
             self.task.pool.arbiter().forget_lease(&self.meter);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Pool;
+
+    #[test]
+    fn an_owner_that_interrupts_a_settle_goes_without_a_lease_too() {
+        let mut memory = Pool::new(1 << 30).unwrap().task("query").reservation("sort");
+        (0..2).for_each(|_| memory.grow(10).unwrap());
+        assert!(memory.meter().start_closing(), "the second grow opens a lease");
+        (0..100).for_each(|_| memory.grow(10).unwrap());
+        assert!(!memory.meter().start_closing());
+        assert_eq!(memory.task().held(), 1020);
     }
 }

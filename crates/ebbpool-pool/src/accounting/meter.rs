@@ -16,6 +16,18 @@ const CLOSING: u64 = u64::MAX - 1;
 /// The owner has accounted for the lease, or there has never been one.
 const ENDED: u64 = u64::MAX - 2;
 
+/// The state in which an owner finds the lease that it ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Found {
+    Open,
+    /// The arbiter has begun to take it back, but the credit is still the owner's to return.
+    Closing,
+    /// The arbiter has returned the credit.
+    Closed {
+        booked: u64,
+    },
+}
+
 /// The three words of the fast path lie between fields that rarely change, which keeps other
 /// allocations off their cache lines. Aligning them instead makes the allocation four times slower.
 #[repr(C)]
@@ -71,9 +83,13 @@ impl Meter {
         self.state.load(Relaxed) == OPEN
     }
 
-    /// The owner's step 4. Returns the bytes that the arbiter left booked, if it got in first.
-    pub(crate) fn end(&self) -> Option<u64> {
-        Some(self.state.swap(ENDED, AcqRel)).filter(|&state| state < ENDED)
+    /// The owner's step 4.
+    pub(super) fn end(&self) -> Found {
+        match self.state.swap(ENDED, AcqRel) {
+            OPEN => Found::Open,
+            CLOSING => Found::Closing,
+            booked => Found::Closed { booked },
+        }
     }
 
     /// Relaxed: the owner is the caller, and the arbiter's lock publishes it to settlers.
