@@ -1,4 +1,4 @@
-//! Fitting DataFusion's sort settings to a budget.
+//! Fitting DataFusion's sort and spill settings to a budget.
 //!
 //! Its defaults suit a machine with gigabytes for each partition. Every sorting partition sets
 //! 10 MiB aside, and the first to merge its spilled runs opens as many as the pool will pay for,
@@ -6,6 +6,7 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
+use datafusion::config::ConfigNonZeroUsize;
 use datafusion::error::Result;
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::{SpillFile, TempFileFactory};
@@ -22,7 +23,8 @@ const FEWEST_RUNS: u64 = 4;
 const BATCHES_PER_RUN: u64 = 4;
 const SMALLEST_BATCH_ROWS: usize = 1024;
 
-/// Shrinks what sorts set aside, and batches if too few of them could be merged at once.
+/// Shrinks what sorts set aside, and batches if too few of them could be merged at once. Keeps a
+/// repartition that spills from hanging.
 pub(crate) fn fit_options(mut config: SessionConfig, shape: &Shape, budget: u64) -> SessionConfig {
     let defaults = datafusion::config::ExecutionOptions::default();
     let options = &mut config.options_mut().execution;
@@ -30,6 +32,11 @@ pub(crate) fn fit_options(mut config: SessionConfig, shape: &Shape, budget: u64)
         let each = budget / SET_ASIDE_PART / shape.sorting_partitions.max(1);
         options.sort_spill_reservation_bytes =
             each.min(defaults.sort_spill_reservation_bytes as u64) as usize;
+    }
+    // In DataFusion 55, two inputs of a repartition that spill at once open two files, and its reader
+    // can wait on the older for a batch that is in the newer. So close each file after one batch.
+    if options.max_spill_file_size_bytes == defaults.max_spill_file_size_bytes {
+        options.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1).expect("1 is not 0");
     }
     let mut rows = config.batch_size();
     if rows == defaults.batch_size.get() && shape.sorting_partitions > 0 {

@@ -9,6 +9,8 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ExecutionPlan, Partitioning, collect};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use ebbpool::MIB;
 use ebbpool_datafusion::{Budget, QueryStream};
@@ -127,6 +129,21 @@ async fn a_rerun_does_not_wait_for_ever_on_rows_that_nobody_reads() -> Result<()
     let outcome = rows(&mut stream).await;
     assert!(stream.attempts() > 1);
     assert!(outcome.map_or_else(|error| is_out_of_memory(&error), |rows| rows.num_rows() == 1));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_repartition_that_spills_leaves_no_file_open_for_its_reader_to_wait_on() -> Result<()> {
+    // No batch fits, so all of them spill.
+    let budget = Budget::new(1)?;
+    let context = session(Some(&budget)).await?;
+    let input = context.sql("select * from t").await?.create_physical_plan().await?;
+    let plan: Arc<dyn ExecutionPlan> =
+        Arc::new(RepartitionExec::try_new(input, Partitioning::RoundRobinBatch(2))?);
+    let admission = budget.admit("query", &plan, &context.task_ctx()).await?;
+    let batches = collect(Arc::clone(&plan), admission.context()).await?;
+    assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 200_000);
+    assert_eq!(plan.metrics().and_then(|metrics| metrics.spill_count()), Some(batches.len()));
     Ok(())
 }
 
