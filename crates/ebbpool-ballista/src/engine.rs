@@ -3,11 +3,12 @@ use std::{fmt, io};
 
 use async_trait::async_trait;
 use ballista_core::JobId;
+use ballista_core::error::BallistaError;
 use ballista_core::serde::protobuf::{
     RuntimeStatsReport, ShuffleWritePartition, TaskColumnStats, WindowStateReport,
 };
 use ballista_executor::execution_engine::{ExecutionEngine, QueryStageExecutor};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
@@ -66,7 +67,7 @@ impl QueryStageExecutor for Stage {
     ) -> Result<Vec<ShuffleWritePartition>> {
         let admission = self.budget.admit(&self.name, &self.plan, &context).await?;
         self.inner.execute_query_stage(task, admission.context()).await.map_err(|error| {
-            if admission.was_crowded_out(&error) {
+            if admission.was_crowded_out(root_cause(&error)) {
                 // The scheduler runs a task again only after an I/O error.
                 io::Error::new(io::ErrorKind::OutOfMemory, error.to_string()).into()
             } else {
@@ -90,6 +91,17 @@ impl QueryStageExecutor for Stage {
     fn collect_column_stats(&self) -> Vec<TaskColumnStats> {
         self.inner.collect_column_stats()
     }
+}
+
+/// `find_root` stops at a `BallistaError`, which does not give its source.
+fn root_cause(error: &DataFusionError) -> &DataFusionError {
+    let root = error.find_root();
+    if let DataFusionError::External(external) = root
+        && let Some(BallistaError::DataFusionError(inner)) = external.downcast_ref()
+    {
+        return root_cause(inner);
+    }
+    root
 }
 
 impl fmt::Display for Stage {

@@ -43,10 +43,13 @@ impl Admission {
         Arc::clone(&self.context)
     }
 
-    /// Whether `error` means that the plan ran out of memory while others held some, and the
-    /// plan neither writes nor reads a stream. It is then worth running again.
+    /// Whether `error` means that the plan ran out of memory while others held some, or while its
+    /// sorts competed for it, and the plan neither writes nor reads a stream. It is then worth
+    /// running again.
     pub fn was_crowded_out(&self, error: &DataFusionError) -> bool {
-        self.may_recover_from(error) && self.pool.was_crowded()
+        // A sort that spills frees memory before its merge asks for it, and another can step in.
+        let had_rivals = self.pool.was_crowded() || self.shape.sorting_partitions > 1;
+        self.may_recover_from(error) && had_rivals
     }
 
     pub(crate) fn may_recover_from(&self, error: &DataFusionError) -> bool {

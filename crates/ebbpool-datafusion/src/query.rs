@@ -77,7 +77,7 @@ impl Budget {
             if !admission.may_recover_from(&error) || has_side_effects(&logical)? {
                 return Err(error);
             }
-            let crowded_out = company == Company::Others && admission.was_crowded_out(&error);
+            let crowded_out = company == Company::Others && admission.pool.was_crowded();
             if !crowded_out && !economise(state.config_mut().options_mut(), &admission.shape) {
                 return Err(error);
             }

@@ -116,6 +116,24 @@ async fn a_skewed_stage_spills_less_than_with_private_pools() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_scheduler_retries_a_task_that_is_crowded_out() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    write(folder.path(), "t", "value % 7 as a, value as b", 10_000).await?;
+    let budget = Budget::new(16 * MIB)?;
+    let mut cluster = Cluster::start().await?;
+    let memory = SharedMemory::new(budget.clone());
+    cluster.add_executor(|config| memory.install(config)).await?;
+    let remote = cluster.connect().await?;
+    register(&remote, folder.path(), &["t"]).await?;
+
+    let mut other = budget.manager().task("other").reservation("all");
+    other.grow(16 * MIB)?;
+    let error = answer(&remote, "select * from t order by a, b").await.unwrap_err().to_string();
+    assert!(error.contains("failed 4 times") && error.contains("Largest holders"), "{error}");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_executor_does_not_serve_a_file_that_was_replaced() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let budget = Budget::new(16 * MIB)?;

@@ -147,6 +147,20 @@ async fn a_repartition_that_spills_leaves_no_file_open_for_its_reader_to_wait_on
     Ok(())
 }
 
+#[tokio::test]
+async fn a_lone_plan_is_worth_another_try_only_if_its_sorts_compete() -> Result<()> {
+    let budget = Budget::new(32 * MIB)?;
+    let context = session(Some(&budget)).await?;
+    let refused = DataFusionError::ResourcesExhausted("no room".into());
+    for (sql, worth_it) in [(SORT, true), (JOIN, false)] {
+        let plan = context.sql(sql).await?.create_physical_plan().await?;
+        let admission = budget.admit("task", &plan, &context.task_ctx()).await?;
+        assert_eq!(admission.was_crowded_out(&refused), worth_it, "{sql}");
+        assert!(!admission.was_crowded_out(&DataFusionError::Execution("other".into())));
+    }
+    Ok(())
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_statement_with_side_effects_runs_once() -> Result<()> {
     let budget = Budget::new(4 * MIB)?;
