@@ -47,7 +47,11 @@ impl SharedMemory {
         config.override_runtime_producer = Some(Arc::new(move |session| {
             let runtime = match (&producer, &work_dir) {
                 (Some(producer), _) => RuntimeEnvBuilder::from_runtime_env(&*producer(session)?),
-                (None, Some(folder)) => RuntimeEnvBuilder::new().with_temp_file_path(folder),
+                (None, Some(folder)) => {
+                    // DataFusion creates the folder, but not its parents.
+                    std::fs::create_dir_all(folder)?;
+                    RuntimeEnvBuilder::new().with_temp_file_path(folder)
+                }
                 (None, None) => RuntimeEnvBuilder::new(),
             };
             let stores = Arc::clone(&runtime.object_store_registry);

@@ -21,9 +21,11 @@
 
 mod engine;
 mod install;
+mod jobs;
 mod peers;
+mod scans;
 mod stores;
 
 #[doc(no_inline)]
-pub use ebbpool_datafusion::Budget;
+pub use ebbpool_datafusion::{Budget, guard_joins};
 pub use install::SharedMemory;

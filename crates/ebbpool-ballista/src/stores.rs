@@ -55,8 +55,6 @@ impl ObjectStoreRegistry for SessionStores {
             return self.inner.get_store(url);
         }
         let wrap = || self.inner.get_store(url).map(|store| self.budget.cache(store));
-        // Only the scheduler lists objects, so nothing here would show that one was replaced.
-        // Each scan asks for its store anew, and so checks the objects that it reads.
-        Ok(Arc::new(self.cached.entry(key(url)).or_try_insert_with(wrap)?.revalidating()))
+        Ok(Arc::new(self.cached.entry(key(url)).or_try_insert_with(wrap)?.clone()))
     }
 }

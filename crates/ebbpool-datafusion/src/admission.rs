@@ -1,35 +1,27 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
 use ebbpool::MIB;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::OwnedSemaphorePermit;
 
-use crate::Budget;
+use crate::budget::Budget;
+use crate::context::copy;
 use crate::fit::{fit_disk, fit_options};
-use crate::pool::{CROWD_PART, TaskPool};
+use crate::pool::{TaskPool, within_session_limit};
 use crate::shape::Shape;
+use crate::version;
 
 /// What each partition of a sort, join or aggregation needs in order to start.
 const PARTITION_MINIMUM_BYTES: u64 = MIB;
-/// The budget is booked in this many parts, so that it can be resized.
-const PLACES: u32 = 1024;
-/// Should admitted plans be waiting for this one, it must not wait for them for ever.
-const ADMISSION_LIMIT: Duration = Duration::from_secs(300);
-/// How a rerun waits for the queries that are already returning rows.
-const DRAIN_POLL: Duration = Duration::from_millis(5);
-const DRAIN_STALL: Duration = Duration::from_secs(2);
-const DRAIN_LIMIT: Duration = Duration::from_secs(60);
 
 /// A physical plan's place among those that run in a [`Budget`], and the context to run it in.
 #[derive(Debug)]
 #[must_use = "the next plan may be admitted as soon as this is dropped"]
 pub struct Admission {
+    plan: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
     pub(crate) pool: Arc<TaskPool>,
     pub(crate) shape: Shape,
@@ -37,6 +29,12 @@ pub struct Admission {
 }
 
 impl Admission {
+    /// The plan to execute: the admitted one, changed where needed to keep clear of DataFusion's
+    /// faults.
+    pub fn plan(&self) -> Arc<dyn ExecutionPlan> {
+        Arc::clone(&self.plan)
+    }
+
     /// The context to execute the plan in. It has a memory pool of its own, and sort settings
     /// that fit the budget.
     pub fn context(&self) -> Arc<TaskContext> {
@@ -49,40 +47,13 @@ impl Admission {
     pub fn was_crowded_out(&self, error: &DataFusionError) -> bool {
         // A sort that spills frees memory before its merge asks for it, and another can step in.
         let had_rivals = self.pool.was_crowded() || self.shape.sorting_partitions > 1;
-        self.may_recover_from(error) && had_rivals
-    }
-
-    pub(crate) fn may_recover_from(&self, error: &DataFusionError) -> bool {
-        !self.shape.runs_only_once
-            && matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
+        !self.shape.runs_only_once && is_out_of_memory(error) && had_rivals
     }
 }
 
-/// What the plans in one budget know of each other.
-#[derive(Debug)]
-pub(crate) struct Traffic {
-    /// These are bookings, not bytes. The pool's own admission would evict cached blocks for a
-    /// minimum that most queries never reach, and for the whole budget before each rerun.
-    places: Arc<Semaphore>,
-    /// Relaxed: these name queries and show progress, and publish nothing.
-    pub(crate) queries: AtomicU64,
-    pub(crate) batches: AtomicU64,
-}
-
-impl Traffic {
-    pub(crate) fn new() -> Self {
-        let places = Arc::new(Semaphore::new(PLACES as usize));
-        Self { places, queries: AtomicU64::new(0), batches: AtomicU64::new(0) }
-    }
-
-    async fn book(&self, bytes: u64, budget: u64) -> Option<OwnedSemaphorePermit> {
-        if bytes == 0 {
-            return None;
-        }
-        let places = (u128::from(bytes) * u128::from(PLACES)).div_ceil(budget.into()) as u32;
-        let booking = Arc::clone(&self.places).acquire_many_owned(places);
-        timeout(ADMISSION_LIMIT, booking).await.ok()?.ok()
-    }
+pub(crate) fn is_out_of_memory(error: &DataFusionError) -> bool {
+    let root = version::hidden_refusal(error).unwrap_or_else(|| error.find_root());
+    matches!(root, DataFusionError::ResourcesExhausted(_))
 }
 
 /// Whom a plan runs with.
@@ -94,21 +65,24 @@ pub(crate) enum Company {
 
 impl Budget {
     /// Waits until the plans admitted so far leave enough for `plan` to start, and makes it a task
-    /// called `name`.
+    /// called `name`. Execute [`Admission::plan`] in [`Admission::context`].
     ///
     /// This is for engines that execute physical plans themselves; [`run`](Self::run) does it for
     /// a query. Plans are admitted in order of arrival. One that buffers nothing never waits, and
-    /// one that has waited for five minutes starts regardless.
+    /// one that has waited for five minutes starts regardless. If the context's own memory pool
+    /// has a limit, that holds too.
     ///
     /// # Errors
     ///
-    /// If DataFusion cannot build the plan's runtime.
+    /// If DataFusion cannot build the plan's runtime, or has planned a join wrongly beyond repair.
+    /// [`guard_joins`](crate::guard_joins) prevents the latter.
     pub async fn admit(
         &self,
         name: &str,
         plan: &Arc<dyn ExecutionPlan>,
         context: &TaskContext,
     ) -> Result<Admission> {
+        let plan = version::repair_joins(Arc::clone(plan))?;
         self.admit_with(Company::Others, name, plan, context).await
     }
 
@@ -116,12 +90,13 @@ impl Budget {
         &self,
         company: Company,
         name: &str,
-        plan: &Arc<dyn ExecutionPlan>,
+        plan: Arc<dyn ExecutionPlan>,
         context: &TaskContext,
     ) -> Result<Admission> {
+        let plan = version::guard_plan(plan)?;
         let heap = self.manager().heap();
         let budget = heap.layout().execution;
-        let shape = Shape::of(plan);
+        let shape = Shape::of(&plan);
         let minimum = match company {
             Company::Alone => budget,
             // It might keep its place for ever.
@@ -130,49 +105,19 @@ impl Budget {
         };
         let places = self.traffic.book(minimum, budget).await;
         if company == Company::Alone {
-            self.drain().await;
+            self.traffic.drain(heap).await;
         }
 
-        let pool = Arc::new(TaskPool::new(heap, name));
-        let config = fit_options(context.session_config().clone(), &shape, budget);
         let mut runtime = RuntimeEnv::clone(&context.runtime_env());
-        runtime.disk_manager = fit_disk(&runtime.disk_manager, &shape, config.batch_size(), &pool)?;
-        runtime.memory_pool = pool.clone();
-        let context = copy(context).with_session_config(config).with_runtime(Arc::new(runtime));
-        Ok(Admission { context: Arc::new(context), pool, shape, _places: places })
-    }
-
-    /// Waits for the queries that are returning rows to give their memory back.
-    ///
-    /// They advance only as their rows are read, and the reader may be waiting for us. So this
-    /// gives up when nothing moves, which it has to poll for.
-    async fn drain(&self) {
-        let start = Instant::now();
-        let (mut last_seen, mut last_moved) = (None, start);
-        while last_moved.elapsed() < DRAIN_STALL && start.elapsed() < DRAIN_LIMIT {
-            let usage = self.manager().heap().usage();
-            if usage.execution <= usage.budget / CROWD_PART {
-                return;
-            }
-            let seen = Some((usage.execution, self.traffic.batches.load(Relaxed)));
-            if seen != last_seen {
-                (last_seen, last_moved) = (seen, Instant::now());
-            }
-            sleep(DRAIN_POLL).await;
+        let pool = Arc::new(TaskPool::for_plan(heap, self.id, name, &*runtime.memory_pool));
+        let mut config = fit_options(context.session_config().clone(), &shape, pool.limit());
+        version::guard_options(config.options_mut());
+        if runtime.disk_manager.tmp_files_enabled() {
+            let files = self.spill_areas.on(&runtime.disk_manager);
+            runtime.disk_manager = fit_disk(files, &shape, config.batch_size(), &pool)?;
         }
+        runtime.memory_pool = within_session_limit(&pool, runtime.memory_pool);
+        let context = copy(context).with_session_config(config).with_runtime(Arc::new(runtime));
+        Ok(Admission { plan, context: Arc::new(context), pool, shape, _places: places })
     }
-}
-
-/// `TaskContext` is not `Clone`.
-fn copy(context: &TaskContext) -> TaskContext {
-    TaskContext::new(
-        context.task_id(),
-        context.session_id(),
-        context.session_config().clone(),
-        context.scalar_functions().clone(),
-        context.higher_order_functions().clone(),
-        context.aggregate_functions().clone(),
-        context.window_functions().clone(),
-        context.runtime_env(),
-    )
 }

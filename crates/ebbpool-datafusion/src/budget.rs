@@ -1,16 +1,17 @@
+use std::any::TypeId;
 use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::cache::cache_manager::CacheManagerConfig;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::object_store::ObjectStore;
 use ebbpool::{Elastic, MemoryManager};
-use object_store::ObjectStore;
 
-use crate::admission::Traffic;
-use crate::metadata::MetadataCaches;
-use crate::pool::TaskPool;
-use crate::store::{CachedStore, Ranges};
+use crate::pool::{BudgetId, TaskPool};
+use crate::spill::SpillAreas;
+use crate::store::{Blocks, CachedStore, FileCaches};
+use crate::traffic::Traffic;
 
 /// One amount of memory for DataFusion's queries, cached byte ranges and Parquet metadata.
 ///
@@ -18,9 +19,12 @@ use crate::store::{CachedStore, Ranges};
 #[derive(Debug, Clone)]
 pub struct Budget {
     manager: MemoryManager,
-    ranges: Ranges,
-    metadata: Arc<MetadataCaches>,
+    blocks: Blocks,
+    pub(crate) id: BudgetId,
+    pub(crate) file_caches: Arc<FileCaches>,
+    pub(crate) spill_areas: Arc<SpillAreas>,
     pub(crate) traffic: Arc<Traffic>,
+    pub(crate) repeatable_tables: Vec<TypeId>,
 }
 
 impl Budget {
@@ -39,6 +43,14 @@ impl Budget {
         manager.map(Self::from).map_err(|error| DataFusionError::Configuration(error.to_string()))
     }
 
+    /// Declares that scanning a table of type `T` takes nothing from it, so that a query on it may
+    /// be [run again](Self::run). DataFusion's own tables of files and of memory are known to be so.
+    #[must_use]
+    pub fn with_repeatable_table<T: TableProvider>(mut self) -> Self {
+        self.repeatable_tables.push(TypeId::of::<T>());
+        self
+    }
+
     /// The manager, for its usage and snapshots, to resize it, or to add tasks and caches.
     pub fn manager(&self) -> &MemoryManager {
         &self.manager
@@ -46,24 +58,24 @@ impl Budget {
 
     /// A memory pool that is one task of this budget, shown as `name` in errors and snapshots.
     pub fn memory_pool(&self, name: &str) -> Arc<dyn MemoryPool> {
-        Arc::new(TaskPool::new(self.manager.heap(), name))
+        Arc::new(TaskPool::new(self.manager.heap(), self.id, name))
     }
 
     /// A runtime whose memory pool and Parquet metadata cache are in this budget.
+    /// [`session`](Self::session) has one, and also plans and admits its queries.
     pub fn runtime(&self) -> RuntimeEnvBuilder {
         self.adopt(RuntimeEnvBuilder::new())
     }
 
     /// Like [`runtime`](Self::runtime), but keeps the other settings of `runtime`.
-    pub fn adopt(&self, runtime: RuntimeEnvBuilder) -> RuntimeEnvBuilder {
-        let caches = CacheManagerConfig::clone(&runtime.cache_manager)
-            .with_file_metadata_cache(Some(self.metadata.add(&self.manager)));
-        runtime.with_cache_manager(caches).with_memory_pool(self.memory_pool("datafusion"))
+    pub fn adopt(&self, mut runtime: RuntimeEnvBuilder) -> RuntimeEnvBuilder {
+        self.file_caches.install(&mut runtime.cache_manager, &self.manager);
+        runtime.with_memory_pool(self.memory_pool("datafusion"))
     }
 
     /// Wraps `store` so that the byte ranges read from it stay in memory that queries leave idle.
     pub fn cache(&self, store: Arc<dyn ObjectStore>) -> CachedStore {
-        CachedStore::new(store, self.ranges.clone(), Arc::clone(&self.metadata))
+        CachedStore::new(store, self.blocks.clone(), Arc::clone(&self.file_caches))
     }
 }
 
@@ -71,9 +83,12 @@ impl From<MemoryManager> for Budget {
     /// Uses the manager's heap pool.
     fn from(manager: MemoryManager) -> Self {
         Self {
-            ranges: Ranges::new(&manager),
-            metadata: Arc::new(MetadataCaches::new()),
+            blocks: Blocks::new(&manager),
+            id: BudgetId::new(),
+            file_caches: Arc::default(),
+            spill_areas: Arc::default(),
             traffic: Arc::new(Traffic::new()),
+            repeatable_tables: Vec::new(),
             manager,
         }
     }

@@ -6,7 +6,6 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use datafusion::config::ConfigNonZeroUsize;
 use datafusion::error::Result;
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::{SpillFile, TempFileFactory};
@@ -14,6 +13,8 @@ use datafusion::prelude::SessionConfig;
 
 use crate::pool::TaskPool;
 use crate::shape::Shape;
+use crate::spill::SpillArea;
+use crate::version;
 
 /// A query's sorts together set aside at most this part of the budget.
 const SET_ASIDE_PART: u64 = 16;
@@ -23,8 +24,7 @@ const FEWEST_RUNS: u64 = 4;
 const BATCHES_PER_RUN: u64 = 4;
 const SMALLEST_BATCH_ROWS: usize = 1024;
 
-/// Shrinks what sorts set aside, and batches if too few of them could be merged at once. Keeps a
-/// repartition that spills from hanging.
+/// Shrinks what sorts set aside, and batches if too few of them could be merged at once.
 pub(crate) fn fit_options(mut config: SessionConfig, shape: &Shape, budget: u64) -> SessionConfig {
     let defaults = datafusion::config::ExecutionOptions::default();
     let options = &mut config.options_mut().execution;
@@ -32,11 +32,6 @@ pub(crate) fn fit_options(mut config: SessionConfig, shape: &Shape, budget: u64)
         let each = budget / SET_ASIDE_PART / shape.sorting_partitions.max(1);
         options.sort_spill_reservation_bytes =
             each.min(defaults.sort_spill_reservation_bytes as u64) as usize;
-    }
-    // In DataFusion 55, two inputs of a repartition that spill at once open two files, and its reader
-    // can wait on the older for a batch that is in the newer. So close each file after one batch.
-    if options.max_spill_file_size_bytes == defaults.max_spill_file_size_bytes {
-        options.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1).expect("1 is not 0");
     }
     let mut rows = config.batch_size();
     if rows == defaults.batch_size.get() && shape.sorting_partitions > 0 {
@@ -61,18 +56,15 @@ fn fan_in(available: u64, run_bytes: u64) -> u64 {
 }
 
 /// A disk manager for one query, since that is where DataFusion keeps the limit on a merge's
-/// fan-in. Its files, and so its quota, are those of `disk`.
+/// fan-in. Its files, and so its quota, are those of `area`.
 pub(crate) fn fit_disk(
-    disk: &Arc<DiskManager>,
+    area: Arc<SpillArea>,
     shape: &Shape,
     batch_rows: usize,
     pool: &Arc<TaskPool>,
 ) -> Result<Arc<DiskManager>> {
-    if !disk.tmp_files_enabled() || disk.max_spill_merge_fan_in() != 0 {
-        return Ok(Arc::clone(disk));
-    }
     let files = Arc::new(Files {
-        disk: Arc::clone(disk),
+        area,
         pool: Arc::clone(pool),
         run_bytes: run_bytes(shape, batch_rows),
         owner: OnceLock::new(),
@@ -84,7 +76,7 @@ pub(crate) fn fit_disk(
 }
 
 struct Files {
-    disk: Arc<DiskManager>,
+    area: Arc<SpillArea>,
     pool: Arc<TaskPool>,
     run_bytes: u64,
     owner: OnceLock<Weak<DiskManager>>,
@@ -95,9 +87,12 @@ impl TempFileFactory for Files {
     /// have left.
     fn create_temp_file(&self, description: &str) -> Result<Arc<dyn SpillFile>> {
         if let Some(owner) = self.owner.get().and_then(Weak::upgrade) {
-            let runs = fan_in(self.pool.available(), self.run_bytes);
-            owner.set_max_spill_merge_fan_in(usize::try_from(runs).unwrap_or(usize::MAX));
+            let fitted = fan_in(self.pool.available(), self.run_bytes);
+            owner.set_max_spill_merge_fan_in(match self.area.disk().max_spill_merge_fan_in() {
+                0 => usize::try_from(fitted).unwrap_or(usize::MAX),
+                chosen => chosen,
+            });
         }
-        self.disk.create_tmp_file(description)
+        Ok(version::guard_spill_file(self.area.create(description)?, description))
     }
 }

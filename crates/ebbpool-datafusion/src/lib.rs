@@ -1,49 +1,65 @@
 //! One memory budget for [Apache DataFusion](https://datafusion.apache.org)'s queries and caches.
 //!
 //! ```
+//! # use ebbpool_datafusion::datafusion;
 //! use std::sync::Arc;
 //!
 //! use datafusion::execution::object_store::ObjectStoreUrl;
-//! use datafusion::prelude::{SessionConfig, SessionContext};
 //! use ebbpool_datafusion::Budget;
-//! use futures::TryStreamExt;
 //!
 //! # #[tokio::main]
 //! # async fn main() -> datafusion::error::Result<()> {
-//! # let s3 = Arc::new(object_store::memory::InMemory::new());
+//! # let s3 = Arc::new(datafusion::object_store::memory::InMemory::new());
 //! let budget = Budget::new(512 << 20)?;
-//! let context = SessionContext::new_with_config_rt(SessionConfig::new(), budget.runtime().build_arc()?);
+//! let context = budget.session()?;
 //! context.register_object_store(ObjectStoreUrl::parse("s3://lake")?.as_ref(), Arc::new(budget.cache(s3)));
 //!
 //! let query = context.sql("select * from generate_series(1, 100) order by 1 desc").await?;
-//! let batches: Vec<_> = budget.run(query).try_collect().await?;
-//! assert_eq!(batches[0].num_rows(), 100);
+//! assert_eq!(query.collect().await?[0].num_rows(), 100);
 //! # Ok(())
 //! # }
 //! ```
 //!
-//! The three steps are independent:
-//!
-//! - [`Budget::runtime`] puts operators and Parquet metadata in the budget.
-//!   [`Budget::memory_pool`] is the pool alone.
+//! - [`Budget::session`] gives a session that runs every statement in the budget.
 //! - [`Budget::cache`] keeps an object store's bytes in whatever queries leave idle.
-//! - [`Budget::run`] admits a query, fits its sort settings to the budget, and reruns it if it
-//!   runs out of memory before its first row.
+//! - [`Budget::run`] runs one query of any session in the budget, and [`Budget::admit`] one
+//!   physical plan.
+//!
+//! # Features
+//!
+//! - `datafusion-55`, the default, or `datafusion-56`: the version of DataFusion to build for.
+//! - `datafusion-defaults`: DataFusion's own default features.
 
 #![forbid(unsafe_code)]
 
+#[cfg(not(any(feature = "datafusion-55", feature = "datafusion-56")))]
+compile_error!(
+    "choose a version of DataFusion with the feature `datafusion-55` or `datafusion-56`"
+);
+
+/// The version of DataFusion that this crate was built for.
+#[cfg(all(feature = "datafusion-55", not(feature = "datafusion-56")))]
+pub extern crate datafusion_55 as datafusion;
+/// The version of DataFusion that this crate was built for.
+#[cfg(feature = "datafusion-56")]
+pub extern crate datafusion_56 as datafusion;
+
 mod admission;
 mod budget;
-mod consumers;
+mod context;
 mod fit;
-mod metadata;
+mod joins;
 mod pool;
 mod query;
-mod recovery;
+mod session;
 mod shape;
+mod spill;
 mod store;
+mod traffic;
+mod version;
 
 pub use admission::Admission;
 pub use budget::Budget;
+pub use joins::guard_joins;
 pub use query::QueryStream;
-pub use store::CachedStore;
+pub use store::{CachedStore, ObjectVersions};

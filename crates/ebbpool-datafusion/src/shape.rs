@@ -5,7 +5,9 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
+};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -22,6 +24,7 @@ pub(crate) struct Shape {
     /// For each operator that merges spilled runs, the bytes of one row in every partition.
     pub(crate) merged_row_bytes: Vec<u64>,
     pub(crate) has_hash_join: bool,
+    pub(crate) has_merge_join: bool,
     pub(crate) is_unbounded: bool,
     /// It writes, or reads a stream that may not start over.
     pub(crate) runs_only_once: bool,
@@ -54,6 +57,7 @@ impl Shape {
             self.merged_row_bytes.push(partitions * row_bytes(&operator.schema()));
         }
         self.has_hash_join |= hash_join;
+        self.has_merge_join |= operator.is::<SortMergeJoinExec>();
         self.is_unbounded |= operator.boundedness().is_unbounded();
         self.runs_only_once |= self.is_unbounded
             || operator.is::<DataSinkExec>()

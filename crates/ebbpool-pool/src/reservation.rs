@@ -80,6 +80,15 @@ impl Reservation {
         self.reserve(Style::Try, bytes, part).map(drop)
     }
 
+    /// The fast path of [`try_grow_part`](Self::try_grow_part) alone: it grows only if it can
+    /// without evicting. No listener or destructor of a cache runs, so the caller may hold a lock
+    /// that those take. After `false`, `try_grow_part` may still succeed.
+    #[inline]
+    #[must_use = "nothing is reserved if this is false"]
+    pub fn grow_part_if_free(&mut self, part: u64, bytes: u64) -> bool {
+        self.balance.grow_in_lease(bytes) || self.grow_directly(bytes, part)
+    }
+
     /// Grows by `bytes` or not at all. In order, it takes free memory, evicts blocks, makes other
     /// consumers [spill](crate::Spill), and blocks the thread until memory is released.
     ///
@@ -249,7 +258,7 @@ impl Reservation {
 
     #[inline]
     pub(crate) fn grow_lock_free(&mut self, bytes: u64) -> bool {
-        self.balance.grow_in_lease(bytes) || self.grow_directly(bytes, self.size())
+        self.grow_part_if_free(self.size(), bytes)
     }
 
     /// What a request needs to know of this reservation, detached from it.

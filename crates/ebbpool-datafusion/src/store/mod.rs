@@ -1,5 +1,14 @@
+//! The cache of object stores' bytes.
+
+mod blocks;
+mod chunks;
+mod file_caches;
+mod footers;
 mod objects;
+mod pinning;
 mod ranges;
+mod versions;
+mod view;
 mod writes;
 
 use std::fmt;
@@ -8,142 +17,86 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use dashmap::DashSet;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use object_store::path::Path;
-use object_store::{
-    CopyOptions, Error, Extensions, GetOptions, GetRange, GetResult, GetResultPayload, ListResult,
-    MultipartUpload, ObjectMeta, ObjectStore, PutMultipartOptions, PutOptions, PutPayload,
-    PutResult, RenameOptions, Result,
+use datafusion::object_store::path::Path;
+use datafusion::object_store::{
+    CopyOptions, Extensions, GetOptions, GetRange, GetResult, GetResultPayload, ListResult,
+    MultipartUpload, OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, PutMultipartOptions,
+    PutOptions, PutPayload, PutResult, RenameOptions, Result, coalesce_ranges,
 };
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
-use self::objects::{Object, Objects};
-pub(crate) use self::ranges::Ranges;
+pub(crate) use self::blocks::Blocks;
+use self::chunks::chunk_bytes;
+pub(crate) use self::file_caches::FileCaches;
+use self::objects::Objects;
+pub use self::pinning::ObjectVersions;
+use self::view::{Shared, View};
 use self::writes::{Deleting, Upload, Writing};
-use crate::metadata::MetadataCaches;
-
-/// A read that finds its object replaced this many times in a row goes straight to the store.
-const READ_ATTEMPTS: usize = 3;
+use crate::version::get_result;
 
 /// An [`ObjectStore`] that keeps the byte ranges it reads in a [`Budget`](crate::Budget).
 ///
+/// - It serves no bytes without checking their version. A query checks each object
+///   [once](ObjectVersions), and then sees only that version. Outside of a query, each read that
+///   the cache can answer costs a `head` request. [`immutable`](Self::immutable) skips the checks.
 /// - A range is fetched once, however many ask for it at the same time. Ranges are matched
-///   exactly, which suits Parquet's column chunks.
-/// - An object's bytes are forgotten when it is written, renamed or deleted through this store,
-///   and when any listing, `head` or read shows another ETag or version. A change that nothing
-///   has shown yet is not noticed: see [`revalidating`](Self::revalidating).
+///   exactly, which suits Parquet's column chunks. A long range of `get_opts` is streamed, and
+///   cached in chunks.
+/// - Bytes are charged from their request until their last reader drops them.
 /// - Conditional and versioned reads always go to the inner store. So do reads without both
-///   bounds and ranges above a quarter of the budget, which stay streams.
+///   bounds, and objects that have no ETag, version or modification time.
 ///
 /// Clones share their cached bytes.
 #[derive(Debug, Clone)]
-pub struct CachedStore {
-    shared: Arc<Shared>,
-    /// The paths that a revalidating handle has checked.
-    checked: Option<Arc<DashSet<Path>>>,
-}
-
-#[derive(Debug)]
-struct Shared {
-    inner: Arc<dyn ObjectStore>,
-    objects: Arc<Objects>,
-    ranges: Ranges,
-    metadata: Arc<MetadataCaches>,
-}
-
-impl Shared {
-    fn invalidate(&self, path: &Path) {
-        self.objects.forget(path);
-        // DataFusion tells footers apart by size and time alone, which a quick rewrite can match.
-        self.metadata.forget(path);
-    }
-
-    fn observe(&self, seen: &ObjectMeta) {
-        if self.objects.get(&seen.location).is_some_and(|object| !object.is(seen)) {
-            self.invalidate(&seen.location);
-        }
-    }
-}
+pub struct CachedStore(Arc<Shared>);
 
 impl CachedStore {
     pub(crate) fn new(
         inner: Arc<dyn ObjectStore>,
-        ranges: Ranges,
-        metadata: Arc<MetadataCaches>,
+        blocks: Blocks,
+        file_caches: Arc<FileCaches>,
     ) -> Self {
-        let shared = Shared { inner, objects: Arc::default(), ranges, metadata };
-        Self { shared: Arc::new(shared), checked: None }
+        Self(Arc::new(Shared { inner, objects: Objects::new(false), blocks, file_caches }))
     }
 
-    /// A handle to the same cached bytes that checks each object with a `head` request before it
-    /// first serves any of them, and so sees every change made before the handle was.
-    ///
-    /// Make one for each unit of work that reads objects without listing them first.
+    /// A store for objects that never change once written, such as the data files of a table
+    /// format. It checks nothing, so a hit makes no request. It starts with nothing cached.
+    #[must_use]
+    pub fn immutable(&self) -> Self {
+        self.with_immutable(true)
+    }
+
+    /// A store that checks its objects, as it does unless it is [`immutable`](Self::immutable).
+    #[must_use]
     pub fn revalidating(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), checked: Some(Arc::default()) }
+        self.with_immutable(false)
     }
 
-    async fn revalidate(&self, path: &Path, extensions: &Extensions) -> Result<()> {
-        if let Some(checked) = self.checked.as_ref().filter(|checked| !checked.contains(path)) {
-            if self.shared.objects.get(path).is_some() {
-                let head = GetOptions::new().with_head(true).with_extensions(extensions.clone());
-                self.forward(path, head).await?;
-            }
-            checked.insert(path.clone());
+    fn with_immutable(&self, immutable: bool) -> Self {
+        if self.0.objects.are_immutable == immutable {
+            return self.clone();
         }
-        Ok(())
+        Self(Arc::new(Shared { objects: Objects::new(immutable), ..Shared::clone(&self.0) }))
     }
 
-    /// Reads through the cache, or returns `None` if the inner store should be asked instead.
-    async fn read(
-        &self,
-        path: &Path,
-        ranges: &[Range<u64>],
-        extensions: &Extensions,
-    ) -> Result<Option<(Arc<Object>, Vec<Bytes>)>> {
-        if ranges.iter().any(Range::is_empty) {
-            return Ok(None);
-        }
-        self.revalidate(path, extensions).await?;
-        let Shared { inner, objects, ranges: cache, .. } = &*self.shared;
-        for _ in 0..READ_ATTEMPTS {
-            let object = objects.get_or_create(path);
-            match cache.read(inner, &object, ranges, extensions).await {
-                Ok(bytes) => return Ok(Some((object, bytes))),
-                Err(failure) => failure.into_error().map_or(Ok(()), Err)?,
-            }
-        }
-        Ok(None)
-    }
-
-    /// Asks the inner store, and learns what its answer says of the object.
-    async fn forward(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        let shared = &self.shared;
-        let response = shared.inner.get_opts(path, options.clone()).await;
-        match &response {
-            _ if options.version.is_some() => {}
-            Ok(response) => shared.observe(&response.meta),
-            Err(Error::NotFound { .. }) => shared.invalidate(path),
-            Err(Error::Precondition { .. } | Error::NotModified { .. }) => {
-                let object = shared.objects.get(path);
-                let meta = object.as_deref().and_then(Object::meta);
-                // What is cached would have met the condition, so the store holds something else.
-                if meta.is_none_or(|meta| options.check_preconditions(meta).is_ok()) {
-                    shared.invalidate(path);
-                }
-            }
-            Err(_) => {}
-        }
-        response
+    fn view(&self) -> View {
+        View::new(&self.0)
     }
 
     fn observing(
         &self,
         listing: BoxStream<'static, Result<ObjectMeta>>,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
-        let shared = Arc::clone(&self.shared);
-        listing.inspect_ok(move |meta| shared.observe(meta)).boxed()
+        if !self.0.objects.are_immutable {
+            self.0.file_caches.stop_caching_listings();
+        }
+        let view = self.view();
+        let listed = move |meta| {
+            let view = view.clone();
+            async move { view.listed(meta).await }.map(Ok)
+        };
+        listing.and_then(listed).boxed()
     }
 }
 
@@ -166,7 +119,7 @@ fn plain_range(options: &GetOptions) -> Option<&Range<u64>> {
 
 impl fmt::Display for CachedStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CachedStore({})", self.shared.inner)
+        write!(f, "CachedStore({})", self.0.inner)
     }
 }
 
@@ -174,30 +127,45 @@ impl fmt::Display for CachedStore {
 #[deny(clippy::missing_trait_methods)]
 impl ObjectStore for CachedStore {
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        if let Some(range) = plain_range(&options).filter(|r| self.shared.ranges.accepts(r))
-            && let Some((object, mut parts)) =
-                self.read(path, std::slice::from_ref(range), &options.extensions).await?
-            && let (Some(bytes), Some((meta, attributes))) = (parts.pop(), object.version.get())
-        {
-            return Ok(GetResult {
-                range: range.start..range.start + bytes.len() as u64,
-                payload: GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed()),
-                meta: meta.clone(),
-                attributes: attributes.clone(),
-            });
+        let (view, extensions) = (self.view(), &options.extensions);
+        let cached = match plain_range(&options) {
+            None => None,
+            Some(range) if range.end.saturating_sub(range.start) > chunk_bytes(&self.0.blocks) => {
+                view.clone().stream(path, range, extensions).await?
+            }
+            Some(range) => {
+                let read = view.read(path, std::slice::from_ref(range), extensions).await?;
+                read.and_then(|(object, mut parts)| {
+                    let (bytes, meta) = (parts.pop()?, object.meta()?.clone());
+                    let range = range.start..range.start + bytes.len() as u64;
+                    let payload = GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed());
+                    Some(get_result(payload, meta, range, object.attributes()))
+                })
+            }
+        };
+        match cached {
+            Some(response) => Ok(response),
+            None => view.forward(path, options).await,
         }
-        self.forward(path, options).await
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        match self.read(path, ranges, &Extensions::default()).await? {
-            Some((_, parts)) => Ok(parts),
-            None => self.shared.inner.get_ranges(path, ranges).await,
+        let view = self.view();
+        if let Some((_, parts)) = view.read(path, ranges, &Extensions::default()).await? {
+            return Ok(parts);
         }
+        // Not the inner store's `get_ranges`, which does not say what version it has read.
+        let get = async |span: Range<u64>| {
+            if span.is_empty() {
+                return Ok(Bytes::new());
+            }
+            view.forward(path, GetOptions::new().with_range(Some(span))).await?.bytes().await
+        };
+        coalesce_ranges(ranges, |span| get(span), OBJECT_STORE_COALESCE_DEFAULT).await
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.observing(self.shared.inner.list(prefix))
+        self.observing(self.0.inner.list(prefix))
     }
 
     fn list_with_offset(
@@ -205,18 +173,19 @@ impl ObjectStore for CachedStore {
         prefix: Option<&Path>,
         offset: &Path,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.observing(self.shared.inner.list_with_offset(prefix, offset))
+        self.observing(self.0.inner.list_with_offset(prefix, offset))
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        let listing = self.shared.inner.list_with_delimiter(prefix).await?;
-        listing.objects.iter().for_each(|meta| self.shared.observe(meta));
+        let mut listing = self.0.inner.list_with_delimiter(prefix).await?;
+        let objects = stream::iter(listing.objects).map(Ok).boxed();
+        listing.objects = self.observing(objects).try_collect().await?;
         Ok(listing)
     }
 
     async fn put_opts(&self, path: &Path, data: PutPayload, opts: PutOptions) -> Result<PutResult> {
-        let _writing = Writing(&self.shared, path);
-        self.shared.inner.put_opts(path, data, opts).await
+        let _writing = Writing(&self.view(), path);
+        self.0.inner.put_opts(path, data, opts).await
     }
 
     async fn put_multipart_opts(
@@ -224,27 +193,28 @@ impl ObjectStore for CachedStore {
         path: &Path,
         opts: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        let inner = self.shared.inner.put_multipart_opts(path, opts).await?;
-        Ok(Box::new(Upload { inner, shared: Arc::clone(&self.shared), path: path.clone() }))
+        let inner = self.0.inner.put_multipart_opts(path, opts).await?;
+        Ok(Box::new(Upload { inner, view: self.view(), path: path.clone() }))
     }
 
     fn delete_stream(
         &self,
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
-        let deleting = Arc::new(Deleting::new(Arc::clone(&self.shared)));
+        let deleting = Arc::new(Deleting::new(self.view()));
         let starting = Arc::clone(&deleting);
         let paths = paths.inspect_ok(move |path| starting.start(path)).boxed();
-        self.shared.inner.delete_stream(paths).inspect(move |done| deleting.finish(done)).boxed()
+        self.0.inner.delete_stream(paths).inspect(move |done| deleting.finish(done)).boxed()
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        let _writing = Writing(&self.shared, to);
-        self.shared.inner.copy_opts(from, to, options).await
+        let _writing = Writing(&self.view(), to);
+        self.0.inner.copy_opts(from, to, options).await
     }
 
     async fn rename_opts(&self, from: &Path, to: &Path, options: RenameOptions) -> Result<()> {
-        let _writing = (Writing(&self.shared, from), Writing(&self.shared, to));
-        self.shared.inner.rename_opts(from, to, options).await
+        let view = self.view();
+        let _writing = (Writing(&view, from), Writing(&view, to));
+        self.0.inner.rename_opts(from, to, options).await
     }
 }

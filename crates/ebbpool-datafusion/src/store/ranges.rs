@@ -4,90 +4,43 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ebbpool::{Cache, MemoryManager};
-use ebbpool_lirs::Lirs;
-use ebbpool_sync::Mutex;
-use foldhash::HashMap;
-use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
-use object_store::{
+use datafusion::object_store::{
     Error, Extensions, GetOptions, GetRange, OBJECT_STORE_COALESCE_DEFAULT, ObjectStore,
     coalesce_ranges,
 };
+use foldhash::HashMap;
+use futures::FutureExt;
+use futures::future::join_all;
 
-use super::objects::Object;
+use super::blocks::Blocks;
+use super::objects::{Failure, Object};
 
-/// A range is cached only if this many of its size fit in the budget.
-const FEWEST_BLOCKS: u64 = 4;
-/// Covers a block's entry in the cache and, should it be the only one, its [`Object`].
-const BLOCK_OVERHEAD_BYTES: u64 = 768;
-
-/// The ranges that one read found missing, on their way. Whoever awaits it drives it, so it goes
-/// on when the read that started it is dropped.
-pub(super) type Fetch = BoxFuture<'static, Result<Arc<HashMap<Range<u64>, Bytes>>, Failure>>;
-
-/// Why a read has to start again. A store's error cannot be cloned, so the first reader to see it
-/// takes it and the others try for themselves.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Failure(Arc<Mutex<Option<Error>>>);
-
-impl Failure {
-    pub(super) fn into_error(self) -> Option<Error> {
-        self.0.lock().take()
-    }
+/// Reads one version of an object.
+#[derive(Clone)]
+pub(super) struct Reader {
+    pub(super) store: Arc<dyn ObjectStore>,
+    pub(super) blocks: Blocks,
+    pub(super) object: Arc<Object>,
+    pub(super) extensions: Extensions,
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self(Arc::new(Mutex::new(Some(error))))
-    }
+pub(super) struct Parts {
+    pub(super) bytes: Vec<Bytes>,
+    /// Whether the read made a request of its own, which showed the version to be current.
+    pub(super) is_confirmed: bool,
 }
 
-#[derive(Debug)]
-struct Block {
-    bytes: Bytes,
-    _object: Arc<Object>,
-}
-
-/// The cached ranges of all the stores in a budget.
-#[derive(Debug, Clone)]
-pub(crate) struct Ranges {
-    manager: MemoryManager,
-    blocks: Cache<(u64, Range<u64>), Block>,
-}
-
-impl Ranges {
-    pub(crate) fn new(manager: &MemoryManager) -> Self {
-        let blocks = manager.cache_builder(Lirs::default()).name("object ranges").build();
-        Self { manager: manager.clone(), blocks }
-    }
-
-    /// Whether `range` is valid and small enough to keep.
-    pub(super) fn accepts(&self, range: &Range<u64>) -> bool {
-        let largest = self.manager.heap().layout().storage / FEWEST_BLOCKS;
-        !range.is_empty() && range.end - range.start <= largest
-    }
-
-    /// Reads `ranges`, none of them empty, all from one version of `object`.
-    pub(super) async fn read(
-        &self,
-        store: &Arc<dyn ObjectStore>,
-        object: &Arc<Object>,
-        ranges: &[Range<u64>],
-        extensions: &Extensions,
-    ) -> Result<Vec<Bytes>, Failure> {
-        let mut found = HashMap::default();
-        let mut awaited = Vec::new();
+impl Reader {
+    /// Reads `ranges`, none of them empty.
+    pub(super) async fn read(&self, ranges: &[Range<u64>]) -> Result<Parts, Failure> {
+        let (mut found, mut awaited, mut missing) = (HashMap::default(), Vec::new(), Vec::new());
         {
             // A fetch fills the cache before it leaves this map, so under the lock every range
             // that need not be fetched is in one or the other.
-            let mut fetches = object.fetches.lock();
-            let mut missing = Vec::new();
+            let mut fetches = self.object.fetches.lock();
             for range in ranges {
-                if let Some(block) = self.blocks.get(&(object.id, range.clone())) {
-                    // Not the handle: a reader may keep the bytes for long, and a pinned block
-                    // could not give way to a query.
-                    found.insert(range.clone(), block.bytes.clone());
+                if let Some(bytes) = self.blocks.get(&self.object, range) {
+                    found.insert(range.clone(), bytes);
                 } else if let Some(fetch) = fetches.get(range).and_then(|fetch| fetch.upgrade()) {
                     awaited.push(fetch);
                 } else {
@@ -96,10 +49,9 @@ impl Ranges {
             }
             if !missing.is_empty() {
                 fetches.retain(|_, fetch| fetch.upgrade().is_some());
-                let (store, object) = (Arc::clone(store), Arc::clone(object));
-                let fetch = self.clone().fetch(store, object, missing.clone(), extensions.clone());
-                let fetch = fetch.boxed().shared();
-                fetches.extend(missing.into_iter().filter_map(|r| Some((r, fetch.downgrade()?))));
+                let fetch = self.clone().fetch(missing.clone()).boxed().shared();
+                fetches
+                    .extend(missing.iter().filter_map(|r| Some((r.clone(), fetch.downgrade()?))));
                 awaited.push(fetch);
             }
         }
@@ -107,66 +59,65 @@ impl Ranges {
         for fetched in join_all(awaited).await {
             found.extend(fetched?.iter().map(|(range, bytes)| (range.clone(), bytes.clone())));
         }
-        Ok(ranges.iter().map(|range| found[range].clone()).collect())
+        let bytes = ranges.iter().map(|range| found[range].clone()).collect();
+        Ok(Parts { bytes, is_confirmed: !missing.is_empty() })
     }
 
     async fn fetch(
         self,
-        store: Arc<dyn ObjectStore>,
-        object: Arc<Object>,
         ranges: Vec<Range<u64>>,
-        extensions: Extensions,
     ) -> Result<Arc<HashMap<Range<u64>, Bytes>>, Failure> {
-        let get = |span| get_span(&*store, &object, span, &ranges, extensions.clone());
+        let get = |span| self.get_span(span, &ranges);
         let fetched = coalesce_ranges(&ranges, get, OBJECT_STORE_COALESCE_DEFAULT).await;
         let fetched = fetched.map(|slices| {
-            let keep = |(range, slice)| (Range::clone(range), self.keep(&object, range, slice));
+            let keep = |(range, slice)| (Range::clone(range), self.keep(range, slice));
             Arc::new(ranges.iter().zip(slices).map(keep).collect())
         });
-        let mut fetches = object.fetches.lock();
+        let mut fetches = self.object.fetches.lock();
         for range in &ranges {
             fetches.remove(range);
         }
         fetched
     }
 
-    fn keep(&self, object: &Arc<Object>, range: &Range<u64>, slice: Bytes) -> Bytes {
-        if !self.accepts(range) {
+    fn keep(&self, range: &Range<u64>, slice: Bytes) -> Bytes {
+        let length = slice.len() as u64;
+        if length > self.blocks.largest() || !self.object.is_cacheable() {
             return slice;
         }
-        // A slice would keep the whole response alive, uncharged.
-        let bytes = Bytes::copy_from_slice(&slice);
-        let weight = (bytes.len() + 3 * object.path.as_ref().len()) as u64 + BLOCK_OVERHEAD_BYTES;
-        let block = Block { bytes: bytes.clone(), _object: Arc::clone(object) };
-        // A refusal means that queries have the memory, and they come first.
-        let _ = self.blocks.insert_weighted((object.id, range.clone()), block, weight);
-        bytes
+        // A slice would keep the whole response alive.
+        let charge = self.blocks.charge(&self.object, range, length);
+        self.blocks.keep(&self.object, range, Bytes::copy_from_slice(&slice), charge)
+    }
+
+    /// Gets `span`, which covers some of `ranges`.
+    async fn get_span(&self, span: Range<u64>, ranges: &[Range<u64>]) -> Result<Bytes, Failure> {
+        // A range may reach far past the end, so while that is unknown the charge is provisional.
+        let size = self.object.meta().map(|meta| meta.size);
+        let asked = span.end - span.start;
+        let expected =
+            asked.min(size.map_or(self.blocks.largest(), |s| s.saturating_sub(span.start)));
+        let mut charge = self.blocks.charge(&self.object, &span, expected);
+
+        let response = self.object.get(&*self.store, self.options(span.clone())).await?;
+        for range in ranges {
+            clamp(range, response.meta.size)?;
+        }
+        let length = response.range.end - response.range.start;
+        if length != expected {
+            drop(charge);
+            charge = self.blocks.charge(&self.object, &span, length);
+        }
+        Ok(charge.attach(response.bytes().await?))
+    }
+
+    pub(super) fn options(&self, range: Range<u64>) -> GetOptions {
+        GetOptions::new().with_range(Some(range)).with_extensions(self.extensions.clone())
     }
 }
 
-/// Gets `span`, which covers some of `ranges`, provided that `object` is still current.
-async fn get_span(
-    store: &dyn ObjectStore,
-    object: &Object,
-    span: Range<u64>,
-    ranges: &[Range<u64>],
-    extensions: Extensions,
-) -> Result<Bytes, Failure> {
-    let options = GetOptions::new().with_range(Some(span)).with_extensions(extensions);
-    let response = store.get_opts(&object.path, options).await.inspect_err(|error| {
-        if matches!(error, Error::NotFound { .. }) {
-            object.retire();
-        }
-    })?;
-    object.version.get_or_init(|| (response.meta.clone(), response.attributes.clone()));
-    if !object.is(&response.meta) {
-        object.retire();
-        return Err(Failure::default());
-    }
-    for range in ranges {
-        GetRange::Bounded(range.clone())
-            .as_range(response.meta.size)
-            .map_err(|source| Error::Generic { store: "CachedStore", source: source.into() })?;
-    }
-    Ok(response.bytes().await?)
+/// The part of `range` that lies in an object of `size`, which must not be none of it.
+pub(super) fn clamp(range: &Range<u64>, size: u64) -> Result<Range<u64>, Error> {
+    let clamped = GetRange::Bounded(range.clone()).as_range(size);
+    clamped.map_err(|source| Error::Generic { store: "CachedStore", source: source.into() })
 }

@@ -1,21 +1,19 @@
 //! Invalidation on writes.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use object_store::path::Path;
-use object_store::{MultipartUpload, PutPayload, PutResult, Result, UploadPart};
+use datafusion::object_store::path::Path;
+use datafusion::object_store::{MultipartUpload, PutPayload, PutResult, Result, UploadPart};
 
-use super::Shared;
+use super::view::View;
 
 /// Invalidates a path when the write to it is over. One that failed or was dropped half-way may
 /// have reached the store all the same.
 #[must_use = "the path is invalidated when this is dropped"]
-pub(super) struct Writing<'a>(pub(super) &'a Shared, pub(super) &'a Path);
+pub(super) struct Writing<'a>(pub(super) &'a View, pub(super) &'a Path);
 
 impl Drop for Writing<'_> {
     fn drop(&mut self) {
-        self.0.invalidate(self.1);
+        self.0.written(self.1);
     }
 }
 
@@ -23,7 +21,7 @@ impl Drop for Writing<'_> {
 #[derive(Debug)]
 pub(super) struct Upload {
     pub(super) inner: Box<dyn MultipartUpload>,
-    pub(super) shared: Arc<Shared>,
+    pub(super) view: View,
     pub(super) path: Path,
 }
 
@@ -34,7 +32,7 @@ impl MultipartUpload for Upload {
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
-        let _writing = Writing(&self.shared, &self.path);
+        let _writing = Writing(&self.view, &self.path);
         self.inner.complete().await
     }
 
@@ -46,13 +44,13 @@ impl MultipartUpload for Upload {
 /// The paths that a bulk delete has taken and not yet confirmed. An error need not name its path,
 /// so whatever is left is invalidated on each error and at the end.
 pub(super) struct Deleting {
-    shared: Arc<Shared>,
+    view: View,
     unconfirmed: ebbpool_sync::Mutex<foldhash::HashSet<Path>>,
 }
 
 impl Deleting {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, unconfirmed: Default::default() }
+    pub(super) fn new(view: View) -> Self {
+        Self { view, unconfirmed: Default::default() }
     }
 
     pub(super) fn start(&self, path: &Path) {
@@ -63,14 +61,14 @@ impl Deleting {
         match outcome {
             Ok(path) => {
                 self.unconfirmed.lock().remove(path);
-                self.shared.invalidate(path);
+                self.view.written(path);
             }
             Err(_) => self.invalidate_unconfirmed(),
         }
     }
 
     fn invalidate_unconfirmed(&self) {
-        self.unconfirmed.lock().iter().for_each(|path| self.shared.invalidate(path));
+        self.unconfirmed.lock().iter().for_each(|path| self.view.written(path));
     }
 }
 

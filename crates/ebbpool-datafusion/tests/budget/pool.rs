@@ -124,3 +124,24 @@ fn each_of_many_consumers_keeps_its_own_bytes_as_others_come_and_go() -> Result<
     assert_eq!(tasks[0].consumers.len(), consumers.iter().filter(|it| it.size() > 0).count());
     Ok(())
 }
+
+#[test]
+fn a_listener_may_call_the_pool_that_is_evicting_its_block() -> Result<()> {
+    for is_forced in [false, true] {
+        let budget = Budget::new(100 * MIB)?;
+        let join = Arc::new(fixed(&budget.memory_pool("query"), "join"));
+        join.try_grow(M)?;
+        let same = Arc::downgrade(&join);
+        let cache = budget.manager().cache_builder::<u64, ()>(Lru::default());
+        let cache =
+            cache.listener(move |_| same.upgrade().iter().for_each(|it| it.shrink(M))).build();
+        cache.insert_weighted(0, (), 99 * MIB).unwrap();
+        if is_forced {
+            join.grow(50 * M)
+        } else {
+            join.try_grow(50 * M)?
+        }
+        assert_eq!((cache.len(), budget.manager().usage().execution), (0, 50 * MIB));
+    }
+    Ok(())
+}

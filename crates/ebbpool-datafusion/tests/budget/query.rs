@@ -3,68 +3,22 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
-use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, Partitioning, collect};
+use datafusion::logical_expr::Volatility;
+use datafusion::object_store::memory::InMemory;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use ebbpool::MIB;
 use ebbpool_datafusion::{Budget, QueryStream};
 use futures::{StreamExt, TryStreamExt, poll};
-use object_store::memory::InMemory;
 
-/// Its hash table takes more than 4 MiB and less than 16.
-const JOIN: &str = "select count(*), sum(l.a * r.b + l.b * r.a) from t l join t r on l.key = r.id";
-const SORT: &str = "select * from t order by a, key";
-
-async fn session(budget: Option<&Budget>) -> Result<SessionContext> {
-    let runtime = budget.map(Budget::runtime).unwrap_or_default().build_arc()?;
-    let config = SessionConfig::new().with_target_partitions(4);
-    let context = SessionContext::new_with_config_rt(config, runtime);
-    let table = "create view t as select value as id, value * 7919 % 200003 as key, \
-                 value * 31 % 1009 as a, -value as b from range(200000)";
-    context.sql(table).await?;
-    Ok(context)
-}
-
-async fn unbounded(sql: &str) -> Result<RecordBatch> {
-    let batches = session(None).await?.sql(sql).await?.collect().await?;
-    Ok(concat_batches(&batches[0].schema(), &batches)?)
-}
+use crate::support::{JOIN, SORT, is_out_of_memory, probe, session, unbounded, until};
 
 async fn rows(stream: &mut QueryStream) -> Result<RecordBatch, DataFusionError> {
     let batches: Vec<_> = stream.try_collect().await?;
     Ok(concat_batches(&batches[0].schema(), &batches)?)
-}
-
-fn is_out_of_memory(error: &DataFusionError) -> bool {
-    matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
-}
-
-/// Registers `probe(x)`, which returns `x` after it has called `hook`.
-fn probe(
-    context: &SessionContext,
-    volatility: Volatility,
-    hook: impl Fn() -> Result<(), DataFusionError> + Send + Sync + 'static,
-) {
-    let body = Arc::new(move |values: &[ColumnarValue]| hook().map(|()| values[0].clone()));
-    context.register_udf(create_udf(
-        "probe",
-        vec![DataType::Int64],
-        DataType::Int64,
-        volatility,
-        body,
-    ));
-}
-
-async fn until(condition: impl Fn() -> bool) {
-    while !condition() {
-        tokio::task::yield_now().await;
-    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -129,21 +83,6 @@ async fn a_rerun_does_not_wait_for_ever_on_rows_that_nobody_reads() -> Result<()
     let outcome = rows(&mut stream).await;
     assert!(stream.attempts() > 1);
     assert!(outcome.map_or_else(|error| is_out_of_memory(&error), |rows| rows.num_rows() == 1));
-    Ok(())
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_repartition_that_spills_leaves_no_file_open_for_its_reader_to_wait_on() -> Result<()> {
-    // No batch fits, so all of them spill.
-    let budget = Budget::new(1)?;
-    let context = session(Some(&budget)).await?;
-    let input = context.sql("select * from t").await?.create_physical_plan().await?;
-    let plan: Arc<dyn ExecutionPlan> =
-        Arc::new(RepartitionExec::try_new(input, Partitioning::RoundRobinBatch(2))?);
-    let admission = budget.admit("query", &plan, &context.task_ctx()).await?;
-    let batches = collect(Arc::clone(&plan), admission.context()).await?;
-    assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 200_000);
-    assert_eq!(plan.metrics().and_then(|metrics| metrics.spill_count()), Some(batches.len()));
     Ok(())
 }
 

@@ -1,14 +1,14 @@
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use futures::stream::BoxStream;
-use object_store::memory::InMemory;
-use object_store::path::Path;
-use object_store::{
+use datafusion::object_store::memory::InMemory;
+use datafusion::object_store::path::Path;
+use datafusion::object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
+use futures::stream::BoxStream;
 use tokio::sync::RwLock;
 
 /// A store that counts its reads, and can hold their responses back.
@@ -16,6 +16,9 @@ use tokio::sync::RwLock;
 pub(crate) struct Spy {
     objects: InMemory,
     reads: AtomicUsize,
+    heads: AtomicUsize,
+    /// Whether responses have no ETag and no time, as those of a bare HTTP server.
+    pub(crate) is_anonymous: AtomicBool,
     /// Responses wait while this is locked for writing.
     pub(crate) gate: RwLock<()>,
 }
@@ -24,6 +27,11 @@ impl Spy {
     /// The reads since the last call, `head` aside.
     pub(crate) fn take_reads(&self) -> usize {
         self.reads.swap(0, Relaxed)
+    }
+
+    /// The `head` requests since the last call.
+    pub(crate) fn take_heads(&self) -> usize {
+        self.heads.swap(0, Relaxed)
     }
 }
 
@@ -36,8 +44,12 @@ impl fmt::Display for Spy {
 #[async_trait]
 impl ObjectStore for Spy {
     async fn get_opts(&self, at: &Path, options: GetOptions) -> Result<GetResult> {
-        self.reads.fetch_add(usize::from(!options.head), Relaxed);
-        let response = self.objects.get_opts(at, options).await;
+        (if options.head { &self.heads } else { &self.reads }).fetch_add(1, Relaxed);
+        let mut response = self.objects.get_opts(at, options).await;
+        if let (Ok(GetResult { meta, .. }), true) = (&mut response, self.is_anonymous.load(Relaxed))
+        {
+            (meta.e_tag, meta.last_modified) = Default::default();
+        }
         drop(self.gate.read().await);
         response
     }

@@ -1,16 +1,18 @@
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::object_store::path::Path;
+use datafusion::object_store::{Error, GetOptions, ObjectStore, ObjectStoreExt};
 use datafusion::prelude::{ParquetReadOptions, SessionConfig, SessionContext};
 use ebbpool::MIB;
 use ebbpool_datafusion::{Budget, CachedStore};
 use futures::{TryStreamExt, poll};
-use object_store::path::Path;
-use object_store::{Error, GetOptions, ObjectStore, ObjectStoreExt};
 
 use crate::spy::Spy;
+use crate::support::collect;
 
 const OLD: &str = "old old old";
 const NEW: &str = "new new new";
@@ -45,7 +47,16 @@ impl Rig {
         Ok(rig)
     }
 
-    async fn start(&self) -> object_store::Result<bytes::Bytes> {
+    /// The same, with a store that was promised that this would not happen.
+    async fn unchecked() -> Result<Self> {
+        let mut rig = Self::cold().await?;
+        rig.store = rig.store.immutable();
+        rig.start().await?;
+        rig.inner.put(&rig.path, NEW.into()).await?;
+        Ok(rig)
+    }
+
+    async fn start(&self) -> datafusion::object_store::Result<bytes::Bytes> {
         self.store.get_range(&self.path, 0..3).await
     }
 }
@@ -136,7 +147,7 @@ async fn a_fetch_that_a_write_overtakes_is_not_served_afterwards() -> Result<()>
 #[tokio::test]
 async fn any_sight_of_a_newer_etag_invalidates() -> Result<()> {
     for sight in ["list", "offset", "delimiter", "head", "get", "range"] {
-        let rig = Rig::stale().await?;
+        let rig = Rig::unchecked().await?;
         let Rig { store, path, .. } = &rig;
         match sight {
             "list" => drop(store.list(None).try_next().await?),
@@ -159,11 +170,37 @@ async fn one_read_never_mixes_versions() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_revalidating_handle_sees_a_change_that_nothing_has_shown() -> Result<()> {
-    let (stale, fresh) = (Rig::stale().await?, Rig::warm().await?);
-    assert_eq!(stale.store.revalidating().get_range(&stale.path, 0..3).await?, "new");
-    assert_eq!(fresh.store.revalidating().get_range(&fresh.path, 0..3).await?, "old");
-    assert_eq!(fresh.inner.take_reads(), 0);
+async fn a_read_sees_every_change_made_before_it() -> Result<()> {
+    let rig = Rig::warm().await?;
+    for store in [rig.store.clone(), rig.store.revalidating(), rig.store.immutable().revalidating()]
+    {
+        for text in ["one", "two", "six"] {
+            rig.inner.put(&rig.path, text.into()).await?;
+            assert_eq!(store.get_range(&rig.path, 0..3).await?, text);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_hit_costs_one_head_unless_the_store_is_immutable() -> Result<()> {
+    let (checked, unchecked) = (Rig::warm().await?, Rig::unchecked().await?);
+    for (rig, heads) in [(checked, 1), (unchecked, 0)] {
+        rig.inner.take_reads();
+        assert_eq!(rig.start().await?, "old");
+        assert_eq!((rig.inner.take_reads(), rig.inner.take_heads()), (0, heads));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_object_with_no_etag_and_no_time_is_not_cached() -> Result<()> {
+    let rig = Rig::cold().await?;
+    rig.inner.is_anonymous.store(true, Relaxed);
+    assert_eq!(rig.start().await?, "old");
+    rig.inner.put(&rig.path, NEW.into()).await?;
+    assert_eq!(rig.start().await?, "new");
+    assert_eq!(rig.budget.manager().usage().storage, 0);
     Ok(())
 }
 
@@ -221,13 +258,65 @@ async fn random_reads_and_writes_under_pressure_match_the_inner_store() -> Resul
 }
 
 #[tokio::test]
-async fn bytes_in_a_readers_hands_do_not_keep_memory_from_a_query() -> Result<()> {
+async fn bytes_stay_charged_until_their_reader_drops_them() -> Result<()> {
     let rig = Rig::warm().await?;
+    let join = MemoryConsumer::new("join").register(&rig.budget.memory_pool("query"));
+    let slice = rig.start().await?.slice(1..);
+    rig.store.put(&rig.path, NEW.into()).await?;
+    assert!(join.try_grow(MIB as usize).is_err());
+    drop(slice);
+    join.try_grow(MIB as usize)?;
+
+    // With no room at all, a read runs into debt.
     let bytes = rig.start().await?;
-    MemoryConsumer::new("join")
-        .register(&rig.budget.memory_pool("query"))
-        .try_grow(MIB as usize)?;
-    assert_eq!(bytes, "old");
+    assert_eq!((&bytes[..], rig.budget.manager().usage().debt), (&b"new"[..], 3));
+    drop(bytes);
+    assert_eq!(rig.budget.manager().usage().debt, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn bytes_are_charged_while_they_are_fetched() -> Result<()> {
+    let rig = Rig::cold().await?;
+    rig.inner.put(&rig.path, vec![1; 200_000].into()).await?;
+    let _gate = rig.inner.gate.write().await;
+    let mut read = rig.store.get_ranges(&rig.path, &[0..100_000, 100_000..200_000]);
+    assert!(poll!(&mut read).is_pending());
+    assert_eq!(rig.budget.manager().usage().storage, 200_000);
+    drop(read);
+    assert_eq!(rig.budget.manager().usage().storage, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_long_range_is_streamed_and_cached_in_chunks() -> Result<()> {
+    let Rig { budget, inner, store, path } = Rig::cold().await?;
+    let mut data = vec![0; 5 * MIB as usize];
+    fastrand::Rng::with_seed(1).fill(&mut data);
+    inner.put(&path, data.clone().into()).await?;
+
+    for (range, reads) in [(7..500_000, 1), (7..500_000, 0), (7..800_000, 1), (1..u64::MAX, 1)] {
+        let response = store.get_opts(&path, GetOptions::new().with_range(Some(range))).await?;
+        let mut expected = &data[response.range.start as usize..response.range.end as usize];
+        let mut chunks = response.into_stream();
+        while let Some(chunk) = chunks.try_next().await? {
+            assert!(chunk.len() <= 64 << 10 && budget.manager().usage().debt == 0);
+            expected = expected.strip_prefix(&chunk[..]).expect("the bytes are the object's");
+        }
+        assert_eq!((expected.len(), inner.take_reads()), (0, reads));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stream_fails_rather_than_mix_versions() -> Result<()> {
+    let Rig { inner, store, path, .. } = Rig::cold().await?;
+    inner.put(&path, vec![1; 400_000].into()).await?;
+    store.get_range(&path, 0..200_000).await?;
+    let response = store.get_opts(&path, GetOptions::new().with_range(Some(0..400_000))).await?;
+    inner.put(&path, vec![2; 400_000].into()).await?;
+    assert!(matches!(response.bytes().await, Err(Error::Precondition { .. })));
+    assert_eq!(store.get_range(&path, 0..400_000).await?, vec![2; 400_000]);
     Ok(())
 }
 
@@ -249,5 +338,25 @@ async fn a_parquet_table_is_read_once_and_its_metadata_gives_way_too() -> Result
 
     MemoryConsumer::new("join").register(&budget.memory_pool("query")).try_grow(MIB as usize)?;
     assert!(footers.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_limit_on_the_metadata_cache_is_kept() -> Result<()> {
+    let Rig { budget, inner, .. } = Rig::cold().await?;
+    let context = budget.session()?;
+    context.register_object_store(ObjectStoreUrl::parse("spy://a")?.as_ref(), inner);
+    for file in 0..10 {
+        collect(&context, &format!("copy (select {file} as n) to 'spy://a/t/{file}.parquet'"))
+            .await?;
+    }
+    context.register_parquet("t", "spy://a/t/", ParquetReadOptions::default()).await?;
+
+    let footers = context.runtime_env().cache_manager.get_file_metadata_cache();
+    for (limit, kept) in [("0", 0..=0), ("8K", 1..=9), ("1M", 10..=10), ("0", 0..=0)] {
+        context.sql(&format!("set datafusion.runtime.metadata_cache_limit = '{limit}'")).await?;
+        collect(&context, "select sum(n) from t").await?;
+        assert!(kept.contains(&footers.len()), "{} in {limit}", footers.len());
+    }
     Ok(())
 }

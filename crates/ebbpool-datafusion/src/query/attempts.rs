@@ -1,0 +1,154 @@
+//! Planning a query and executing it, again if need be.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use datafusion::arrow::record_batch::RecordBatch;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt, future};
+
+use super::history::History;
+use super::recovery::{economise, is_repeatable};
+use crate::admission::{Admission, Company, is_out_of_memory};
+use crate::budget::Budget;
+use crate::joins::guard_joins;
+use crate::store::ObjectVersions;
+use crate::version;
+
+/// A query whose objects are replaced this many times fails with that error.
+const MOST_REPLACEMENTS: usize = 3;
+
+pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// An optimized logical plan, and what it takes to plan and execute it in a budget.
+pub(super) struct Query {
+    budget: Budget,
+    state: SessionState,
+    logical: LogicalPlan,
+    versions: ObjectVersions,
+}
+
+impl Query {
+    /// `planner` takes the place of the session's, so that a table which plans a query of its own
+    /// becomes part of this one.
+    pub(super) fn new(
+        budget: Budget,
+        session: SessionState,
+        planner: Arc<dyn QueryPlanner + Send + Sync>,
+        logical: LogicalPlan,
+    ) -> Self {
+        budget.file_caches.track_listings(session.runtime_env());
+        let versions = ObjectVersions::default();
+        let (id, runtime) =
+            (session.session_id().to_owned(), versions.pin_runtime(session.runtime_env()));
+        let state = guard_joins(SessionStateBuilder::from(session))
+            .with_session_id(id)
+            .with_runtime_env(runtime)
+            .with_query_planner(planner)
+            .build();
+        Self { budget, state, logical, versions }
+    }
+
+    pub(super) async fn plan(&self) -> Result<Arc<dyn ExecutionPlan>> {
+        self.state.query_planner().create_physical_plan(&self.logical, &self.state).await
+    }
+
+    /// Makes attempts, the first with `plan`, until one has a first row or an end to show.
+    pub(super) async fn start(
+        mut self,
+        mut plan: Arc<dyn ExecutionPlan>,
+        context: &TaskContext,
+        history: History,
+    ) -> Result<Batches> {
+        let name = format!("query {}", self.budget.traffic.queries.fetch_add(1, Relaxed) + 1);
+        let mut context = self.versions.pin(context);
+        let (mut company, mut replacements) = (Company::Others, 0);
+        loop {
+            let admission = self.budget.admit_with(company, &name, plan, &context).await?;
+            let watch = history.watch(admission.plan());
+            let error = match first_rows(&admission).await {
+                Ok(batches) => return Ok(self.finish(batches, &admission, watch)),
+                Err(error) => error,
+            };
+            if admission.shape.runs_only_once
+                || !is_repeatable(&self.logical, &self.budget.repeatable_tables)?
+            {
+                return Err(error);
+            }
+            if self.versions.reset() && replacements < MOST_REPLACEMENTS {
+                replacements += 1;
+            } else if !is_out_of_memory(&error) {
+                return Err(error);
+            } else if company == Company::Others && admission.pool.was_crowded() {
+                company = Company::Alone;
+            } else if economise(self.state.config_mut().options_mut(), &admission.shape) {
+                context = context.with_session_config(self.state.config().clone());
+                company = Company::Alone;
+            } else {
+                return Err(error);
+            }
+            tracing::debug!(query = name, %error, "running again");
+            drop((watch, admission));
+            history.count_attempt();
+            plan = self.plan().await?;
+        }
+    }
+
+    /// The rows of the attempt that is the last, whatever happens to it.
+    fn finish(
+        self,
+        batches: Batches,
+        admission: &Admission,
+        watch: impl Send + 'static,
+    ) -> Batches {
+        let (pool, traffic) = (Arc::clone(&admission.pool), self.budget.traffic);
+        let spare = pool.spare_needed();
+        pool.keep_spare(spare);
+        let until_the_end = (watch, self.versions);
+        let on_batch = move |_: &_| {
+            let _ = &until_the_end;
+            traffic.batches.fetch_add(1, Relaxed);
+            pool.keep_spare(spare);
+        };
+        batches.inspect(on_batch).boxed()
+    }
+}
+
+/// Executes a plan as far as its first row, and returns all of its batches.
+async fn first_rows(admission: &Admission) -> Result<Batches> {
+    let batches = execute_stream(admission.plan(), admission.context())?;
+    let mut batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0));
+    Ok(match batches.try_next().await? {
+        Some(first) => stream::iter([Ok(first)]).chain(batches).boxed(),
+        None => stream::empty().boxed(),
+    })
+}
+
+/// The rows that `start` leads to. They end at the first error, and let go of the query then.
+pub(super) fn rows(start: impl Future<Output = Result<Batches>> + Send + 'static) -> Batches {
+    // Spawned, so that a stream that is set aside half-way does not hold up the queue.
+    let started = async {
+        let joined = SpawnedTask::spawn(start).join_unwind().await;
+        joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+    };
+    let next = async |mut batches: Batches| {
+        let batch = batches.try_next().await.map_err(reveal)?;
+        Ok(batch.map(|batch| (batch, batches)))
+    };
+    stream::try_unfold(stream::once(started).try_flatten().boxed(), next).boxed()
+}
+
+fn reveal(error: DataFusionError) -> DataFusionError {
+    match version::hidden_refusal(&error) {
+        Some(DataFusionError::ResourcesExhausted(message)) => {
+            DataFusionError::ResourcesExhausted(message.clone())
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,66 @@
+//! What the plans in one budget know of each other.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use ebbpool::Pool;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::pool::CROWD_PART;
+
+/// The budget is booked in this many parts, so that it can be resized.
+const PLACES: u32 = 1024;
+/// Should admitted plans be waiting for this one, it must not wait for them for ever.
+const ADMISSION_LIMIT: Duration = Duration::from_secs(300);
+/// How a rerun waits for the queries that are already returning rows.
+const DRAIN_POLL: Duration = Duration::from_millis(5);
+const DRAIN_STALL: Duration = Duration::from_secs(2);
+const DRAIN_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub(crate) struct Traffic {
+    /// These are bookings, not bytes. The pool's own admission would evict cached blocks for a
+    /// minimum that most queries never reach, and for the whole budget before each rerun.
+    places: Arc<Semaphore>,
+    /// Relaxed: these name queries and show progress, and publish nothing.
+    pub(crate) queries: AtomicU64,
+    pub(crate) batches: AtomicU64,
+}
+
+impl Traffic {
+    pub(crate) fn new() -> Self {
+        let places = Arc::new(Semaphore::new(PLACES as usize));
+        Self { places, queries: AtomicU64::new(0), batches: AtomicU64::new(0) }
+    }
+
+    pub(crate) async fn book(&self, bytes: u64, budget: u64) -> Option<OwnedSemaphorePermit> {
+        if bytes == 0 {
+            return None;
+        }
+        let places = (u128::from(bytes) * u128::from(PLACES)).div_ceil(budget.into()) as u32;
+        let booking = Arc::clone(&self.places).acquire_many_owned(places);
+        timeout(ADMISSION_LIMIT, booking).await.ok()?.ok()
+    }
+
+    /// Waits for the queries that are returning rows to give their memory back.
+    ///
+    /// They advance only as their rows are read, and the reader may be waiting for us. So this
+    /// gives up when nothing moves, which it has to poll for.
+    pub(crate) async fn drain(&self, pool: &Pool) {
+        let start = Instant::now();
+        let (mut last_seen, mut last_moved) = (None, start);
+        while last_moved.elapsed() < DRAIN_STALL && start.elapsed() < DRAIN_LIMIT {
+            let usage = pool.usage();
+            if usage.execution <= usage.budget / CROWD_PART {
+                return;
+            }
+            let seen = Some((usage.execution, self.batches.load(Relaxed)));
+            if seen != last_seen {
+                (last_seen, last_moved) = (seen, Instant::now());
+            }
+            sleep(DRAIN_POLL).await;
+        }
+    }
+}
