@@ -8,7 +8,7 @@ use ebbpool_datafusion::Budget;
 
 use crate::engine::Engine;
 use crate::peers::Peers;
-use crate::stores::SessionStores;
+use crate::stores::Stores;
 
 /// Puts an executor's tasks, Parquet metadata and cached byte ranges in one [`Budget`].
 #[derive(Debug, Clone)]
@@ -44,6 +44,7 @@ impl SharedMemory {
 
         let (producer, work_dir) =
             (config.override_runtime_producer.take(), config.work_dir.clone());
+        let stores = Stores::new(self.budget.clone(), self.cache_files);
         config.override_runtime_producer = Some(Arc::new(move |session| {
             let runtime = match (&producer, &work_dir) {
                 (Some(producer), _) => RuntimeEnvBuilder::from_runtime_env(&*producer(session)?),
@@ -54,9 +55,8 @@ impl SharedMemory {
                 }
                 (None, None) => RuntimeEnvBuilder::new(),
             };
-            let stores = Arc::clone(&runtime.object_store_registry);
-            let stores = SessionStores::new(stores, self.budget.clone(), self.cache_files);
-            self.budget.adopt(runtime).with_object_store_registry(Arc::new(stores)).build_arc()
+            let stores = stores.wrap(Arc::clone(&runtime.object_store_registry), session);
+            self.budget.adopt(runtime).with_object_store_registry(stores).build_arc()
         }));
         config
     }

@@ -1,51 +1,21 @@
 //! Queries on a cluster whose executors each have one budget.
 
+mod cache;
+mod joins;
 mod rig;
 mod spills;
-
-use std::path::Path;
+mod tables;
 
 use anyhow::Result;
 use ballista_executor::executor_process::ExecutorProcessConfig;
-use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::record_batch::RecordBatch;
-use datafusion::prelude::{ParquetReadOptions, SessionContext};
+use datafusion::prelude::SessionContext;
 use ebbpool::MIB;
 use ebbpool_ballista::{Budget, SharedMemory};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::rig::{Cluster, VCORES, free_ports};
 use crate::spills::Spills;
-
-/// Writes the rows of `select`, whose source is the numbers below `rows`, to a Parquet file.
-async fn write(folder: &Path, table: &str, select: &str, rows: u64) -> Result<()> {
-    let path = folder.join(format!("{table}.parquet"));
-    let copy = format!(
-        "copy (select {select} from range({rows})) to '{}' options ('max_row_group_size' 16384)",
-        path.display()
-    );
-    SessionContext::new().sql(&copy).await?.collect().await?;
-    Ok(())
-}
-
-async fn register(context: &SessionContext, folder: &Path, tables: &[&str]) -> Result<()> {
-    for table in tables {
-        let path = folder.join(format!("{table}.parquet")).display().to_string();
-        context.register_parquet(*table, path, ParquetReadOptions::default()).await?;
-    }
-    Ok(())
-}
-
-async fn answer(context: &SessionContext, sql: &str) -> Result<RecordBatch> {
-    let batches = context.sql(sql).await?.collect().await?;
-    Ok(concat_batches(&batches[0].schema(), &batches)?)
-}
-
-async fn set(context: &SessionContext, settings: &[&str]) -> Result<()> {
-    for setting in settings {
-        context.sql(&format!("set {setting}")).await?.collect().await?;
-    }
-    Ok(())
-}
+use crate::tables::{answer, register, set, write};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn joins_and_sorts_that_spill_give_the_answers_of_one_process() -> Result<()> {
@@ -134,40 +104,17 @@ async fn the_scheduler_retries_a_task_that_is_crowded_out() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_executor_does_not_serve_a_file_that_was_replaced() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let budget = Budget::new(16 * MIB)?;
-    let mut cluster = Cluster::start().await?;
-    let memory = SharedMemory::new(budget.clone()).with_cached_files(true);
-    cluster.add_executor(|config| memory.install(config)).await?;
-    let remote = cluster.connect().await?;
-
-    // The same values in another order, so that both files have their columns in the same place.
-    for columns in ["value % 2 as a, value as b", "(value + 1) % 2 as a, value as b"] {
-        write(folder.path(), "t", columns, 10_000).await?;
-        let local = SessionContext::new();
-        remote.deregister_table("t")?;
-        for context in [&local, &remote] {
-            register(context, folder.path(), &["t"]).await?;
-        }
-        let sql = "select sum(a * b) from t";
-        assert_eq!(answer(&remote, sql).await?, answer(&local, sql).await?);
-        assert!(budget.manager().usage().storage > 20_000, "the file's bytes were not cached");
-    }
-    Ok(())
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn the_binary_joins_a_cluster_and_runs_its_tasks() -> Result<()> {
     let folder = tempfile::tempdir()?;
     write(folder.path(), "t", "value", 1000).await?;
     let mut cluster = Cluster::start().await?;
-    let [port, grpc_port] = free_ports()?;
+    let [port, grpc_port, health_port] = free_ports()?;
     let _executor = tokio::process::Command::new(env!("CARGO_BIN_EXE_ebbpool-executor"))
         .args(["--budget=32m", "--bind-host=127.0.0.1", "--scheduler-host=127.0.0.1"])
         .arg(format!("--scheduler-port={}", cluster.port))
         .args([format!("--bind-port={port}"), format!("--bind-grpc-port={grpc_port}")])
-        .args(["--work-dir".as_ref(), folder.path().as_os_str()])
+        .args(["--id=the-one", &format!("--bind-health-port={health_port}")])
+        .args(["--work-dir".as_ref(), folder.path().join("no/such/parent").as_os_str()])
         .env("RUST_LOG", "warn")
         .kill_on_drop(true)
         .spawn()?;
@@ -179,5 +126,13 @@ async fn the_binary_joins_a_cluster_and_runs_its_tasks() -> Result<()> {
     }
     let sql = "select value % 7 as key, sum(value) from t group by key order by key";
     assert_eq!(answer(&remote, sql).await?.columns(), answer(&local, sql).await?.columns());
+
+    for probe in ["healthz", "readyz"] {
+        let mut connection = tokio::net::TcpStream::connect(("127.0.0.1", health_port)).await?;
+        connection.write_all(format!("GET /{probe} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+        let mut response = String::new();
+        connection.read_to_string(&mut response).await?;
+        assert!(response.contains("200 OK"), "{probe}: {response}");
+    }
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use ballista::prelude::{SessionConfigExt, SessionContextExt};
+use ballista_core::config::TaskSchedulingPolicy;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
@@ -21,6 +22,7 @@ pub(crate) const VCORES: usize = 4;
 
 pub(crate) struct Cluster {
     pub(crate) port: u16,
+    policy: TaskSchedulingPolicy,
     scheduler: SchedulerServer<LogicalPlanNode, PhysicalPlanNode>,
     services: JoinSet<ballista_core::error::Result<()>>,
     folders: Vec<TempDir>,
@@ -29,19 +31,24 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// A scheduler with no executors yet.
     pub(crate) async fn start() -> Result<Self> {
+        Self::start_with(SchedulerConfig::default()).await
+    }
+
+    pub(crate) async fn start_with(config: SchedulerConfig) -> Result<Self> {
         let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let port = listener.local_addr()?.port();
         let config = SchedulerConfig {
             bind_host: Ipv4Addr::LOCALHOST.to_string(),
             external_host: Ipv4Addr::LOCALHOST.to_string(),
             bind_port: port,
-            ..SchedulerConfig::default()
+            ..config
         };
+        let policy = config.scheduling_policy;
         let state = BallistaCluster::new_from_config(&config).await?;
         let scheduler = create_scheduler(state, Arc::new(config)).await?;
         let mut services = JoinSet::new();
         services.spawn(start_grpc_service_with_listener(listener, scheduler.clone()));
-        Ok(Self { port, scheduler, services, folders: Vec::new() })
+        Ok(Self { port, policy, scheduler, services, folders: Vec::new() })
     }
 
     /// Starts an executor and waits until the scheduler knows it.
@@ -59,6 +66,7 @@ impl Cluster {
             port,
             grpc_port,
             vcores: VCORES,
+            task_scheduling_policy: self.policy,
             work_dir: Some(folder.path().display().to_string()),
             ..ExecutorProcessConfig::default()
         });
@@ -89,8 +97,11 @@ impl Cluster {
 }
 
 /// An executor tells the scheduler its ports before it binds them, so it cannot be given 0.
-pub(crate) fn free_ports() -> Result<[u16; 2]> {
-    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-    let (first, second) = (bind()?, bind()?);
-    Ok([first.local_addr()?.port(), second.local_addr()?.port()])
+pub(crate) fn free_ports<const N: usize>() -> Result<[u16; N]> {
+    let listeners = [(); N].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+    let mut ports = [0; N];
+    for (port, listener) in ports.iter_mut().zip(listeners) {
+        *port = listener?.local_addr()?.port();
+    }
+    Ok(ports)
 }

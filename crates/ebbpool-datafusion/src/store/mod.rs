@@ -73,6 +73,12 @@ impl CachedStore {
         self.with_immutable(false)
     }
 
+    /// The same cached bytes in front of `inner`, which is another client of the same objects.
+    #[must_use]
+    pub fn with_client(&self, inner: Arc<dyn ObjectStore>) -> Self {
+        Self(Arc::new(Shared { inner, ..Shared::clone(&self.0) }))
+    }
+
     fn with_immutable(&self, immutable: bool) -> Self {
         if self.0.objects.are_immutable == immutable {
             return self.clone();

@@ -51,7 +51,7 @@ fn repair(operator: Plan) -> Result<Transformed<Plan>> {
             }
         }
     }
-    if columns == filter.column_indices() {
+    if Arc::ptr_eq(&inputs[0], join.left()) && Arc::ptr_eq(&inputs[1], join.right()) {
         return Ok(Transformed::no(operator));
     }
 

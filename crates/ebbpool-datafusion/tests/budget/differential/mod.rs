@@ -68,7 +68,7 @@ impl Case {
     fn new(seed: u64) -> Self {
         use Route::*;
         let mut random = Rng::with_seed(seed);
-        let refuses_one_in = (random.u8(..3) == 0).then(|| random.u32(3..40));
+        let refuses_one_in = (random.u8(..5) < 2).then(|| random.u32(3..20));
         Self {
             tables: tables::generate(&mut random),
             query: queries::generate(&mut random),
@@ -94,6 +94,8 @@ impl Case {
     fn session(&mut self, budget: &Budget) -> Result<SessionContext> {
         let mut config = self.config();
         config.options_mut().optimizer.prefer_hash_join = self.prefers_hash_joins;
+        let compression = ["uncompressed", "uncompressed", "lz4_frame"][self.random.usize(..3)];
+        config.options_mut().set("datafusion.execution.spill_compression", compression)?;
         let mut runtime = RuntimeEnvBuilder::new();
         if let Some(one_in) = self.refuses_one_in {
             let random = self.random.fork().into();
@@ -103,12 +105,33 @@ impl Case {
         Ok(budget.session_with(state.with_runtime_env(runtime.build_arc()?))?)
     }
 
-    /// Gives both sessions the same tables, in small batches, and the same store.
-    async fn load(&mut self, sessions: [&SessionContext; 2]) -> Result<()> {
+    /// Gives both sessions the same store, and the same tables in small batches or row groups.
+    async fn load(
+        &mut self,
+        stock: &SessionContext,
+        ours: &SessionContext,
+        budget: &Budget,
+    ) -> Result<()> {
         let config = SessionConfig::new().with_target_partitions(1);
         let maker =
             SessionContext::new_with_config(config.with_batch_size(self.random.usize(60..300)));
+        let (url, store) = (ObjectStoreUrl::parse("memory://files")?, Arc::new(InMemory::new()));
+        maker.register_object_store(url.as_ref(), store.clone());
+        stock.register_object_store(url.as_ref(), store.clone());
+        ours.register_object_store(url.as_ref(), Arc::new(budget.cache(store)));
+
+        let prefers_files = self.random.u8(..4) == 0;
         for (name, sql) in tables::NAMES.into_iter().zip(&self.tables) {
+            let file = format!("memory://files/{name}.parquet");
+            let copy = format!("copy ({sql}) to '{file}' options ('max_row_group_size' 300)");
+            // Parquet does not have every type of key.
+            if prefers_files && !sql.contains("Interval") {
+                collect(&maker, &copy).await?;
+                for session in [stock, ours] {
+                    session.register_parquet(name, &file, Default::default()).await?;
+                }
+                continue;
+            }
             let rows = maker.sql(sql).await?;
             let schema = rows.create_physical_plan().await?.schema();
             let mut partitions = vec![Vec::new(); self.random.usize(1..4)];
@@ -116,20 +139,15 @@ impl Case {
                 self.random.choice(&mut partitions).expect("there is one").push(batch);
             }
             let table = Arc::new(MemTable::try_new(schema, partitions)?);
-            for session in sessions {
-                session.register_table(name, table.clone())?;
-            }
-        }
-        let (url, store) = (ObjectStoreUrl::parse("memory://out")?, Arc::new(InMemory::new()));
-        for session in sessions {
-            session.register_object_store(url.as_ref(), store.clone());
+            stock.register_table(name, table.clone())?;
+            ours.register_table(name, table)?;
         }
         Ok(())
     }
 
     /// The query's rows by way of the case's route, as text. `name` is for what it writes.
     async fn rows(&self, session: &SessionContext, name: &str) -> Result<Vec<String>> {
-        let (sql, file) = (&self.query.sql, format!("memory://out/{name}.parquet"));
+        let (sql, file) = (&self.query.sql, format!("memory://files/{name}.parquet"));
         let (writes, read) = match self.route {
             Route::Run | Route::Collect => (vec![], sql.clone()),
             Route::CreateTable => {
@@ -174,7 +192,7 @@ impl Case {
         let budget = Budget::new(self.budget)?;
         let (stock, ours) =
             (SessionContext::new_with_config(self.config()), self.session(&budget)?);
-        self.load([&stock, &ours]).await?;
+        self.load(&stock, &ours, &budget).await?;
         let Ok(expected) = self.rows(&stock, "expected").await else {
             return Ok(Outcome::Unsupported);
         };

@@ -10,13 +10,14 @@ pub(super) struct Query {
 
 pub(super) fn generate(random: &mut Rng) -> Query {
     let mut generator = Generator(random);
-    let (sql, is_ordered) = match generator.0.u8(..20) {
+    let (sql, is_ordered) = match generator.0.u8(..22) {
         0..7 => (generator.join(), false),
         7..9 => (generator.subquery(), false),
         9..13 => (generator.aggregate(), false),
         13..16 => (generator.sort(), true),
         16..18 => (generator.window(), false),
-        _ => (generator.set_operation(), false),
+        18..20 => (generator.set_operation(), false),
+        _ => (generator.other(), false),
     };
     Query { sql, is_ordered }
 }
@@ -217,6 +218,28 @@ impl Generator<'_> {
             *call = call.replace('O', &self.order("x.id")).replace('P', partition);
         }
         format!("select id, {} from {}", named(&calls), self.input("x"))
+    }
+
+    /// Operators of their own, and those that an optimizer rule puts in the place of others.
+    fn other(&mut self) -> String {
+        let (x, y, on) = (self.input("x"), self.input("y"), self.condition("x", "y"));
+        let join =
+            format!("(select x.* from {x} {} join {y} on {on})", self.pick(&["inner", "left"]));
+        let from = if self.0.bool() { x } else { format!("{join} as x") };
+        let query = self.pick(&[
+            "select distinct on (k) k, id, s from F order by k, s, id",
+            "select b, max(id) from F group by b order by 2 desc limit 400",
+            "select distinct id from F order by id limit 700",
+            "select distinct id, s from F limit 9000",
+            "select id, s from (select *, row_number() over (partition by b order by id) as n \
+             from F) where n < 3",
+            "select b, unnest(strings) from (select b, array_agg(s) as strings from F group by b)",
+            "select k, j, count(*), max(s) from F group by grouping sets ((k), (j), (k, j))",
+            "with recursive walk as (select id, 0 as depth from l where id % 3 = 0 union all \
+             select x.b, depth + 1 from walk join F on walk.id = x.id and x.a > depth \
+             where depth < 2) select depth, count(*), sum(id) from walk group by depth",
+        ]);
+        query.replace('F', &from)
     }
 
     fn set_operation(&mut self) -> String {
