@@ -18,6 +18,11 @@ use futures::TryStreamExt;
 
 use crate::support::{JOIN, answer, budget_session, collect, is_out_of_memory, unbounded};
 
+#[cfg(not(feature = "datafusion-56"))]
+type Projection = Vec<usize>;
+#[cfg(feature = "datafusion-56")]
+type Projection = [usize];
+
 /// A table of somebody else's, which plans a query of its own for each scan.
 #[derive(Debug)]
 struct Foreign {
@@ -38,7 +43,7 @@ impl TableProvider for Foreign {
     async fn scan(
         &self,
         session: &dyn Session,
-        _: Option<&Vec<usize>>,
+        _: Option<&Projection>,
         _: &[Expr],
         _: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
