@@ -44,6 +44,17 @@ async fn a_sort_merge_join_gives_the_rows_of_a_hash_join() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn grouping_sets_over_sorted_rows_give_each_group_once() -> Result<()> {
+    let context = budget_session(&Budget::new(MIB / 2)?, Default::default()).await?;
+    context.sql("set datafusion.execution.batch_size = 128").await?;
+    context.sql("set datafusion.execution.target_partitions = 1").await?;
+    let sql = "select count(*), max(n) from \
+               (select value, count(*) as n from range(50000) group by rollup (value))";
+    assert_eq!(answer(&context, sql).await?, unbounded(sql).await?);
+    Ok(())
+}
+
 fn assert_right_or_refused(actual: datafusion::error::Result<RecordBatch>, expected: &RecordBatch) {
     match actual {
         Ok(actual) => assert_eq!(&actual, expected),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
@@ -14,7 +15,24 @@ use futures::TryStreamExt;
 
 /// Passes its input's rows on. Nothing is pushed down through it, and it [hides](hide) refusals.
 #[derive(Debug)]
-pub(super) struct BarrierExec(pub(super) Arc<dyn ExecutionPlan>);
+pub(super) struct BarrierExec {
+    pub(super) input: Arc<dyn ExecutionPlan>,
+    /// Set if it also hides the order that its input claims.
+    unordered: Option<Arc<PlanProperties>>,
+}
+
+impl BarrierExec {
+    pub(super) fn above(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        Arc::new(Self { input, unordered: None })
+    }
+
+    pub(super) fn unordered(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        let nothing_known = EquivalenceProperties::new(input.schema());
+        let properties =
+            PlanProperties::clone(input.properties()).with_eq_properties(nothing_known);
+        Arc::new(Self { input, unordered: Some(Arc::new(properties)) })
+    }
+}
 
 impl ExecutionPlan for BarrierExec {
     fn name(&self) -> &str {
@@ -22,11 +40,11 @@ impl ExecutionPlan for BarrierExec {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
+        self.unordered.as_ref().unwrap_or_else(|| self.input.properties())
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.0]
+        vec![&self.input]
     }
 
     fn apply_expressions(
@@ -40,11 +58,12 @@ impl ExecutionPlan for BarrierExec {
         self: Arc<Self>,
         mut children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self(children.swap_remove(0))))
+        let input = children.swap_remove(0);
+        Ok(if self.unordered.is_some() { Self::unordered(input) } else { Self::above(input) })
     }
 
     fn execute(&self, part: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let batches = self.0.execute(part, context)?.map_err(hide);
+        let batches = self.input.execute(part, context)?.map_err(hide);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

@@ -28,7 +28,8 @@ pub(crate) fn guard_plan(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn Executi
     plan.transform_up(|operator| {
         nested_loop::prevent_fallback(operator)?
             .transform_data(sort_merge::normalise_filter)?
-            .transform_data(aggregate::drop_soft_limit)
+            .transform_data(aggregate::drop_soft_limit)?
+            .transform_data(aggregate::sort_grouping_sets)
     })
     .data()
 }

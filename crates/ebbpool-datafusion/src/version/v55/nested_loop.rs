@@ -25,7 +25,6 @@ pub(super) fn prevent_fallback(
     let Some(join) = operator.downcast_ref::<NestedLoopJoinExec>() else {
         return Ok(Transformed::no(operator));
     };
-    let left: Arc<dyn ExecutionPlan> = Arc::new(BarrierExec(Arc::clone(join.left())));
-    let inputs = vec![left, Arc::clone(join.right())];
+    let inputs = vec![BarrierExec::above(Arc::clone(join.left())), Arc::clone(join.right())];
     replace_children_if_necessary(operator, inputs).map(Transformed::yes)
 }

@@ -46,14 +46,14 @@ impl PhysicalOptimizerRule for PushdownAroundJoins {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let guarded = plan.transform_up(|operator| {
             Ok(if operator.is::<SortMergeJoinExec>() {
-                Transformed::yes(Arc::new(BarrierExec(operator)) as Plan)
+                Transformed::yes(BarrierExec::above(operator))
             } else {
                 Transformed::no(operator)
             })
         });
         let unguard = |operator: Plan| {
             Ok(match operator.downcast_ref() {
-                Some(BarrierExec(join)) => Transformed::yes(Arc::clone(join)),
+                Some(BarrierExec { input, .. }) => Transformed::yes(Arc::clone(input)),
                 None => Transformed::no(operator),
             })
         };

@@ -99,6 +99,7 @@ impl Generator<'_> {
             "(select * from T where id % 2 = 0 union all select * from T where id % 2 = 1)",
             "(select * from T order by s, id limit 900)",
             "(select distinct * from T)",
+            "(select * from T order by id limit 5000)",
             "(select T.* from T join l as other on T.id = other.id and T.b <> other.a)",
         ]);
         format!("{} as {name}", input.replace('T', table))
@@ -155,24 +156,32 @@ impl Generator<'_> {
             "sum(distinct a)",
             "median(b)",
             "bool_or(a > 25)",
+            "bit_xor(b)",
+            "max(k)",
+            "nth_value(b, 2 order by id)",
+            "array_sort(array_agg(distinct j))",
             "array_agg(s order by id)",
             "array_sort(array_agg(a))",
             "string_agg(s, ',' order by id desc)",
             "first_value(s order by b, id)",
             "last_value(a order by id)",
         ];
-        let (values, from) = (named(&self.some(&functions, 3)), self.input("x"));
+        let (values, mut from) = (named(&self.some(&functions, 3)), self.input("x"));
         match self.0.u8(..10) {
             0 => format!("select distinct {keys} from {from}"),
             1 => format!("select count(*) from (select distinct {keys} from {from} limit 5000)"),
             2 => format!("select {values} from {from}"),
-            3 => format!("select {keys}, {values} from {from} group by rollup ({keys})"),
-            4 => format!(
-                "select {keys}, {values} from (select * from {from} order by {} limit 9000) \
-                 group by {keys}",
-                self.pick(&["j", "k", "k, j"])
-            ),
-            _ => format!("select {keys}, {values} from {from} group by {keys}"),
+            _ => {
+                let groups =
+                    self.pick(&["K", "K", "K", "rollup (K)", "cube (K)"]).replace('K', &keys);
+                // Sorted rows are aggregated in other ways.
+                if let order @ ("j" | "k" | "k, j" | "id") =
+                    self.pick(&["j", "k", "k, j", "id", "", "", "", ""])
+                {
+                    from = format!("(select * from {from} order by {order} limit 9000)");
+                }
+                format!("select {keys}, {values} from {from} group by {groups}")
+            }
         }
     }
 
