@@ -11,6 +11,7 @@ use crate::budget::Budget;
 use crate::context::copy;
 use crate::fit::{fit_disk, fit_options};
 use crate::pool::{TaskPool, within_session_limit};
+use crate::refusal::refusal;
 use crate::shape::Shape;
 use crate::version;
 
@@ -47,13 +48,8 @@ impl Admission {
     pub fn was_crowded_out(&self, error: &DataFusionError) -> bool {
         // A sort that spills frees memory before its merge asks for it, and another can step in.
         let had_rivals = self.pool.was_crowded() || self.shape.sorting_partitions > 1;
-        !self.shape.runs_only_once && is_out_of_memory(error) && had_rivals
+        !self.shape.runs_only_once && refusal(error).is_some() && had_rivals
     }
-}
-
-pub(crate) fn is_out_of_memory(error: &DataFusionError) -> bool {
-    let root = version::hidden_refusal(error).unwrap_or_else(|| error.find_root());
-    matches!(root, DataFusionError::ResourcesExhausted(_))
 }
 
 /// Whom a plan runs with.

@@ -51,6 +51,7 @@ mod fit;
 mod joins;
 mod pool;
 mod query;
+mod refusal;
 mod session;
 mod shape;
 mod spill;

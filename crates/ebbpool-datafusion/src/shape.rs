@@ -5,9 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
-};
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -24,7 +22,9 @@ pub(crate) struct Shape {
     /// For each operator that merges spilled runs, the bytes of one row in every partition.
     pub(crate) merged_row_bytes: Vec<u64>,
     pub(crate) has_hash_join: bool,
-    pub(crate) has_merge_join: bool,
+    /// It has grouping sets and an aggregate with an `order by`. DataFusion sorts for that within
+    /// whatever keys the rows happen to be sorted by, which is wrong for the sets that lack them.
+    pub(crate) depends_on_row_order: bool,
     pub(crate) is_unbounded: bool,
     /// It writes, or reads a stream that may not start over.
     pub(crate) runs_only_once: bool,
@@ -57,7 +57,10 @@ impl Shape {
             self.merged_row_bytes.push(partitions * row_bytes(&operator.schema()));
         }
         self.has_hash_join |= hash_join;
-        self.has_merge_join |= operator.is::<SortMergeJoinExec>();
+        self.depends_on_row_order |= groups.is_some_and(|groups| {
+            let is_ordered = groups.aggr_expr().iter().any(|it| !it.order_bys().is_empty());
+            is_ordered && groups.group_expr().has_grouping_set()
+        });
         self.is_unbounded |= operator.boundedness().is_unbounded();
         self.runs_only_once |= self.is_unbounded
             || operator.is::<DataSinkExec>()

@@ -15,11 +15,11 @@ use futures::{StreamExt, TryStreamExt, future};
 
 use super::history::History;
 use super::recovery::{economise, is_repeatable};
-use crate::admission::{Admission, Company, is_out_of_memory};
+use crate::admission::{Admission, Company};
 use crate::budget::Budget;
 use crate::joins::guard_joins;
+use crate::refusal::{normalise, refusal};
 use crate::store::ObjectVersions;
-use crate::version;
 
 /// A query whose objects are replaced this many times fails with that error.
 const MOST_REPLACEMENTS: usize = 3;
@@ -83,7 +83,7 @@ impl Query {
             }
             if self.versions.reset() && replacements < MOST_REPLACEMENTS {
                 replacements += 1;
-            } else if !is_out_of_memory(&error) {
+            } else if refusal(&error).is_none() {
                 return Err(error);
             } else if company == Company::Others && admission.pool.was_crowded() {
                 company = Company::Alone;
@@ -138,17 +138,8 @@ pub(super) fn rows(start: impl Future<Output = Result<Batches>> + Send + 'static
         joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
     };
     let next = async |mut batches: Batches| {
-        let batch = batches.try_next().await.map_err(reveal)?;
+        let batch = batches.try_next().await.map_err(normalise)?;
         Ok(batch.map(|batch| (batch, batches)))
     };
     stream::try_unfold(stream::once(started).try_flatten().boxed(), next).boxed()
-}
-
-fn reveal(error: DataFusionError) -> DataFusionError {
-    match version::hidden_refusal(&error) {
-        Some(DataFusionError::ResourcesExhausted(message)) => {
-            DataFusionError::ResourcesExhausted(message.clone())
-        }
-        _ => error,
-    }
 }

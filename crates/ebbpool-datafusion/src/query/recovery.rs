@@ -58,18 +58,20 @@ fn can_repeat(scan: &TableScan, declared: &[TypeId]) -> Result<bool> {
 /// Takes one step towards a plan that needs less memory, or returns `false` if none is left.
 pub(super) fn economise(options: &mut ConfigOptions, failed: &Shape) -> bool {
     let ConfigOptions { optimizer, execution, .. } = options;
+    // Other joins and partitions may put rows in another order.
+    let may_replan = !failed.depends_on_row_order;
     // A hash join cannot spill; a sort-merge join can.
-    if failed.has_hash_join && optimizer.prefer_hash_join {
+    if may_replan && failed.has_hash_join && optimizer.prefer_hash_join {
         optimizer.prefer_hash_join = false;
         optimizer.repartition_joins = true;
         execution.target_partitions = execution.target_partitions.max(FEWEST_PARTITIONS);
         return true;
     }
     let (rows, partitions) = (execution.batch_size.get(), execution.target_partitions);
-    let fewest =
-        if failed.has_merge_join || rows > SMALLEST_BATCH_ROWS { FEWEST_PARTITIONS } else { 1 };
     let smaller = (rows / BATCH_DIVISOR).max(SMALLEST_BATCH_ROWS).min(rows);
     execution.batch_size = ConfigNonZeroUsize::try_new(smaller).expect("a batch has rows");
-    execution.target_partitions = (partitions / 2).max(fewest).min(partitions);
+    if may_replan {
+        execution.target_partitions = (partitions / 2).max(FEWEST_PARTITIONS).min(partitions);
+    }
     smaller < rows || execution.target_partitions < partitions
 }

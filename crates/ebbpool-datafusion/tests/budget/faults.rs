@@ -86,3 +86,13 @@ async fn a_nested_loop_join_that_is_refused_loses_and_repeats_no_row() -> Result
     }
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rerun_does_not_change_the_order_that_grouping_sets_see() -> Result<()> {
+    let sql = "select first, second from (select l.key, grouping(l.key) as is_total, \
+               min(l.id) as first, nth_value(l.id + r.a - r.a, 2 order by l.id) as second \
+               from t l join t r on l.key = r.id group by rollup (l.key)) where is_total = 1";
+    let context = budget_session(&Budget::new(4 * MIB)?, Default::default()).await?;
+    assert_right_or_refused(answer(&context, sql).await, &unbounded(sql).await?);
+    Ok(())
+}

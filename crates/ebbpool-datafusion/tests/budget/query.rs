@@ -167,3 +167,14 @@ async fn a_plan_waits_for_admission_unless_it_buffers_nothing() -> Result<()> {
     drop(second.await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_aggregation_that_calls_its_refusal_an_internal_error_is_out_of_memory() -> Result<()> {
+    let (budget, context) = (Budget::new(4 * MIB)?, SessionContext::new());
+    let message = "Partial hash aggregate ran out of memory with no aggregated groups";
+    probe(&context, Volatility::Immutable, move || Err(DataFusionError::Internal(message.into())));
+    let mut stream = budget.run(context.sql("select probe(value) from range(100)").await?);
+    assert!(is_out_of_memory(&rows(&mut stream).await.unwrap_err()));
+    assert!(stream.attempts() > 1);
+    Ok(())
+}

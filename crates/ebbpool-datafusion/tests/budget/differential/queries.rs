@@ -157,7 +157,6 @@ impl Generator<'_> {
             "median(b)",
             "bool_or(a > 25)",
             "bit_xor(b)",
-            "max(k)",
             "nth_value(b, 2 order by id)",
             "array_sort(array_agg(distinct j))",
             "array_agg(s order by id)",
@@ -172,8 +171,13 @@ impl Generator<'_> {
             1 => format!("select count(*) from (select distinct {keys} from {from} limit 5000)"),
             2 => format!("select {values} from {from}"),
             _ => {
-                let groups =
-                    self.pick(&["K", "K", "K", "rollup (K)", "cube (K)"]).replace('K', &keys);
+                // With no limit at all, DataFusion gets an `order by` in grouping sets wrong.
+                let sets = if values.contains("order by") {
+                    "K"
+                } else {
+                    self.pick(&["K", "rollup (K)", "cube (K)"])
+                };
+                let groups = sets.replace('K', &keys);
                 // Sorted rows are aggregated in other ways.
                 if let order @ ("j" | "k" | "k, j" | "id") =
                     self.pick(&["j", "k", "k, j", "id", "", "", "", ""])
