@@ -13,6 +13,8 @@ extern crate datafusion_56 as datafusion;
 mod common;
 mod output;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -90,7 +92,10 @@ fn check_outputs(queries: &[Query], tables: &[PathBuf]) -> Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let options = Options::parse();
+    run(Options::parse()).await
+}
+
+async fn run(options: Options) -> Result<()> {
     let queries = options.files.iter().map(|path| Query::read(path, options.output.as_deref()));
     let queries = queries.collect::<Result<Vec<_>>>()?;
     let engine = Engine::new(&options.engine).await?;

@@ -49,11 +49,21 @@ impl Blocks {
         self.cache.get(&(object.id, range.clone())).map(pinned)
     }
 
+    /// Charges for `bytes` of `range` of `object`, if queries leave room for them.
+    pub(super) fn try_charge(
+        &self,
+        object: &Object,
+        range: &Range<u64>,
+        bytes: u64,
+    ) -> Option<Charge> {
+        let mut room = self.cache.reserve((object.id, range.clone()));
+        room.grow(bytes).is_ok().then_some(Charge::Storage(room))
+    }
+
     /// Charges for `bytes` that are about to be read from `range` of `object`.
     pub(super) fn charge(&self, object: &Object, range: &Range<u64>, bytes: u64) -> Charge {
-        let mut room = self.cache.reserve((object.id, range.clone()));
-        if room.grow(bytes).is_ok() {
-            return Charge::Storage(room);
+        if let Some(charge) = self.try_charge(object, range, bytes) {
+            return charge;
         }
         // A read cannot spill or wait, so the operators have to make room.
         let mut debt = self.manager.task("object store").reservation("reads");

@@ -162,12 +162,9 @@ impl ObjectStore for CachedStore {
         }
         // Not the inner store's `get_ranges`, which does not say what version it has read.
         let get = async |span: Range<u64>| {
-            if span.is_empty() {
-                return Ok(Bytes::new());
-            }
             view.forward(path, GetOptions::new().with_range(Some(span))).await?.bytes().await
         };
-        coalesce_ranges(ranges, |span| get(span), OBJECT_STORE_COALESCE_DEFAULT).await
+        coalesce_ranges(ranges, get, OBJECT_STORE_COALESCE_DEFAULT).await
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {

@@ -85,8 +85,10 @@ impl Reader {
         if length > self.blocks.largest() || !self.object.is_cacheable() {
             return slice;
         }
+        let Some(charge) = self.blocks.try_charge(&self.object, range, length) else {
+            return slice;
+        };
         // A slice would keep the whole response alive.
-        let charge = self.blocks.charge(&self.object, range, length);
         self.blocks.keep(&self.object, range, Bytes::copy_from_slice(&slice), charge)
     }
 
