@@ -56,41 +56,38 @@ impl Rig {
             Some(budget) => Engine::in_budget(&queries, budget).await?,
             None => Engine::new(&queries).await?,
         };
-        let cache = match options.split {
-            Some(_) => (cache_bytes > 0).then(|| Budget::new(cache_bytes)).transpose()?,
-            // Local files are in the operating system's cache already.
-            None => budget.filter(|_| options.slow_store),
-        };
         let latency = Duration::from_millis(options.latency.into());
         let link =
             options.slow_store.then(|| Link::new(latency, options.bandwidth.get() as f64 * 1e6));
-        Self::with_tables(engine, MeteredStore::new(folder, link)?, cache, options.scale).await
+        let store = Arc::new(MeteredStore::new(folder, link)?);
+        let tables: Arc<dyn ObjectStore> = match (options.split, budget) {
+            // A stock session would pay for a check at each read, which is no fault of the split.
+            (Some(_), _) if cache_bytes > 0 => {
+                Arc::new(Budget::new(cache_bytes)?.cache(store.clone()).immutable())
+            }
+            // Local files are in the operating system's cache already.
+            (None, Some(budget)) if options.slow_store => Arc::new(budget.cache(store.clone())),
+            _ => store.clone(),
+        };
+        Self { engine, store, scale: options.scale }.with_tables(tables).await
     }
 
     /// Stock DataFusion with no limit, whose answers are taken to be right.
     pub(crate) async fn unbounded(options: &Options, folder: &Path) -> Result<Self> {
         let stock = EngineOptions { pool: Pool::None, set: Vec::new(), ..options.engine.clone() };
-        let (engine, store) = (Engine::new(&stock).await?, MeteredStore::new(folder, None)?);
-        Self::with_tables(engine, store, None, options.scale).await
+        let (engine, store) =
+            (Engine::new(&stock).await?, Arc::new(MeteredStore::new(folder, None)?));
+        Self { engine, store: store.clone(), scale: options.scale }.with_tables(store).await
     }
 
-    async fn with_tables(
-        engine: Engine,
-        store: MeteredStore,
-        cache: Option<Budget>,
-        scale: f64,
-    ) -> Result<Self> {
-        let store = Arc::new(store);
-        let tables: Arc<dyn ObjectStore> = match cache {
-            Some(cache) => Arc::new(cache.cache(store.clone())),
-            None => store.clone(),
-        };
-        engine.context.register_object_store(ObjectStoreUrl::parse(STORE_URL)?.as_ref(), tables);
+    async fn with_tables(self, tables: Arc<dyn ObjectStore>) -> Result<Self> {
+        let context = &self.engine.context;
+        context.register_object_store(ObjectStoreUrl::parse(STORE_URL)?.as_ref(), tables);
         for (table, _) in data::TABLES {
             let url = format!("{STORE_URL}/{table}.parquet");
-            engine.context.register_parquet(table, url, ParquetReadOptions::default()).await?;
+            context.register_parquet(table, url, ParquetReadOptions::default()).await?;
         }
-        Ok(Self { engine, store, scale })
+        Ok(self)
     }
 
     pub(crate) async fn run(&self, query: Query) -> Trial {
