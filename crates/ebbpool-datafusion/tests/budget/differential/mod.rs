@@ -69,9 +69,17 @@ impl Case {
         use Route::*;
         let mut random = Rng::with_seed(seed);
         let refuses_one_in = (random.u8(..5) < 2).then(|| random.u32(3..20));
+        let tables = tables::generate(&mut random);
+        let mut query = queries::generate(&mut random);
+        // DataFusion sorts the two zeros apart and compares them equal, so that even with no limit
+        // on memory, the first rows by such a key vary with the plan.
+        if tables[0].contains("-0.0") && query.is_ordered && query.sql.contains(" limit ") {
+            let (rows, order) = query.sql.rsplit_once("order by").expect("it is ordered");
+            query.sql = format!("{rows}order by{}", order.replace("x.k", "x.b"));
+        }
         Self {
-            tables: tables::generate(&mut random),
-            query: queries::generate(&mut random),
+            tables,
+            query,
             route: [Run, Run, Run, Run, Collect, CreateTable, Insert, Copy][random.usize(..8)],
             budget: match refuses_one_in {
                 Some(_) => 64 << 20,
