@@ -42,7 +42,7 @@ impl BudgetId {
 /// fail, runs into debt if it has to.
 pub(crate) struct TaskPool {
     pool: Pool,
-    budget: BudgetId,
+    budget_id: BudgetId,
     task: Task,
     /// What the session's own pool allows, which may be less than the budget.
     session_limit: u64,
@@ -58,10 +58,10 @@ pub(crate) struct TaskPool {
 
 impl TaskPool {
     /// A new task of `pool`, for any plans.
-    pub(crate) fn new(pool: &Pool, budget: BudgetId, name: &str) -> Self {
+    pub(crate) fn new(pool: &Pool, budget_id: BudgetId, name: &str) -> Self {
         Self {
             pool: pool.clone(),
-            budget,
+            budget_id,
             task: pool.task(name),
             session_limit: u64::MAX,
             turns: Some(SpillTurns::default()),
@@ -74,7 +74,7 @@ impl TaskPool {
     /// A new task of `pool`, for one admitted plan of a session whose own pool is `session`.
     pub(crate) fn for_plan(
         pool: &Pool,
-        budget: BudgetId,
+        budget_id: BudgetId,
         name: &str,
         session: &dyn MemoryPool,
     ) -> Self {
@@ -82,7 +82,7 @@ impl TaskPool {
             MemoryLimit::Finite(bytes) => bytes as u64,
             MemoryLimit::Infinite | MemoryLimit::Unknown => u64::MAX,
         };
-        Self { session_limit, turns: None, ..Self::new(pool, budget, name) }
+        Self { session_limit, turns: None, ..Self::new(pool, budget_id, name) }
     }
 
     /// Whether requests to `other` end up in this budget. It may be any wrapper around one of our
@@ -90,7 +90,7 @@ impl TaskPool {
     pub(super) fn shares_budget_with(&self, other: &Arc<dyn MemoryPool>) -> bool {
         LAST_CHARGED.set(None);
         MemoryConsumer::new("ebbpool").register(other).grow(0);
-        LAST_CHARGED.get() == Some(self.budget)
+        LAST_CHARGED.get() == Some(self.budget_id)
     }
 
     /// The most that this task could hold alone.
@@ -142,7 +142,7 @@ impl TaskPool {
 
     /// On first use and not in `register`: many consumers never ask for a byte.
     fn open(&self, consumer: &MemoryConsumer) -> Reservation {
-        LAST_CHARGED.set(Some(self.budget));
+        LAST_CHARGED.set(Some(self.budget_id));
         let mut reservation = self.task.reservation(consumer.name());
         reservation.set_spillable(consumer.can_spill());
         reservation

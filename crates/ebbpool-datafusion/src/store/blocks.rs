@@ -41,6 +41,11 @@ impl Blocks {
         self.manager.heap().layout().storage / FEWEST_BLOCKS
     }
 
+    /// Whether `length` bytes of `object` may be cached.
+    pub(super) fn accepts(&self, object: &Object, length: u64) -> bool {
+        object.is_cacheable() && length <= self.largest()
+    }
+
     pub(super) fn contains(&self, object: &Object, range: &Range<u64>) -> bool {
         self.cache.contains(&(object.id, range.clone()))
     }
@@ -83,8 +88,7 @@ impl Blocks {
         let length = bytes.len() as u64;
         let weight = length + 3 * object.path.as_ref().len() as u64 + BLOCK_OVERHEAD_BYTES;
         if let Charge::Storage(room) = &mut charge
-            && object.is_cacheable()
-            && length <= self.largest()
+            && self.accepts(object, length)
             // A refusal means that queries have the memory, and they come first.
             && room.commit(Block { bytes: bytes.clone(), _object: object.clone() }, weight).is_ok()
         {

@@ -82,7 +82,7 @@ impl Reader {
 
     fn keep(&self, range: &Range<u64>, slice: Bytes) -> Bytes {
         let length = slice.len() as u64;
-        if length > self.blocks.largest() || !self.object.is_cacheable() {
+        if !self.blocks.accepts(&self.object, length) {
             return slice;
         }
         let Some(charge) = self.blocks.try_charge(&self.object, range, length) else {
