@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::sync::{Arc, Weak};
 
-use ebbpool_sync::{Mutex, Signal};
+use ebbpool_sync::{Mutex, Signal, ThreadId};
 use hashbrown::HashTable;
 
 use crate::Handle;
@@ -29,7 +29,7 @@ pub(crate) struct Flight<K, V> {
     pub(crate) key: K,
     pub(crate) ticket: Ticket,
     /// The thread of the latest loader, if that blocks. It must not wait for itself.
-    thread: Option<usize>,
+    thread: Option<ThreadId>,
     /// How many callers have joined in because it was slow.
     relief: u64,
     waiters: Vec<Weak<Waiter<K, V>>>,
@@ -50,7 +50,7 @@ impl<K, V> Flight<K, V> {
     /// wait. It then loads beside the slow loader, and whichever finishes first ends the flight.
     pub(crate) fn enter(
         &mut self,
-        thread: Option<usize>,
+        thread: Option<ThreadId>,
         awaited: &mut Option<Awaited>,
     ) -> Entry<K, V> {
         let now = Awaited(self.ticket, self.relief);
@@ -113,7 +113,7 @@ impl<K, V> Flights<K, V> {
     }
 
     /// Starts the flight of a key that has none.
-    pub(crate) fn start(&mut self, hash: KeyHash, key: K, thread: Option<usize>) -> Ticket {
+    pub(crate) fn start(&mut self, hash: KeyHash, key: K, thread: Option<ThreadId>) -> Ticket {
         self.last_serial += 1;
         let ticket = Ticket { hash, serial: self.last_serial };
         let flight = Flight { key, ticket, thread, relief: 0, waiters: Vec::new() };

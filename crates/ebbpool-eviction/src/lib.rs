@@ -29,7 +29,6 @@
 mod cache;
 mod codec;
 pub mod conformance;
-mod contain;
 mod error;
 mod evictor;
 mod flight;

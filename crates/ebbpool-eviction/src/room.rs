@@ -38,12 +38,20 @@ impl<A: Deref<Target = Account>> Room<A> {
         self.grow(bytes.saturating_sub(self.bytes), own)
     }
 
+    /// Grows to `bytes` if that takes no eviction.
+    pub(crate) fn grow_to_if_free(&mut self, bytes: u64) -> bool {
+        let missing = bytes.saturating_sub(self.bytes);
+        let grown = missing == 0 || self.account.charge_if_free(missing, self.purpose);
+        self.bytes += if grown { missing } else { 0 };
+        grown
+    }
+
     pub(crate) fn shrink_to(&mut self, bytes: u64) {
         let surplus = self.bytes.saturating_sub(bytes);
         self.bytes -= surplus;
         match self.purpose {
             _ if surplus == 0 => {}
-            Purpose::Block => self.account.release(surplus),
+            Purpose::Block | Purpose::Load => self.account.release(surplus),
             Purpose::Unroll => self.account.release_unroll(surplus),
         }
     }

@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use ebbpool_disk::Disk;
 use hashbrown::HashTable;
 
-use crate::contain::contain;
 use crate::table::KeyHash;
 use crate::{CacheError, Codec};
+use ebbpool_sync::contain;
 
 /// Where a block may be kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

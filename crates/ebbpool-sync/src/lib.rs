@@ -6,6 +6,8 @@
 
 #![forbid(unsafe_code)]
 
+mod caller;
+mod contain;
 mod foreign;
 mod mutex;
 mod signal;
@@ -14,6 +16,8 @@ mod signal;
 #[cfg_attr(not(ebbpool_loom), path = "os/mod.rs")]
 mod platform;
 
+pub use caller::{Caller, ThreadId, finish_blocking};
+pub use contain::contain;
 pub use crossbeam_utils::CachePadded;
 pub use foreign::{ForeignLock, HashState, IS_MODEL, model_seq_cst};
 pub use mutex::{Mutex, MutexGuard};

@@ -1,9 +1,8 @@
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll, Waker};
 
-use crate::Mutex;
 use crate::atomic::Ordering::{AcqRel, Acquire};
 use crate::platform::Futex;
+use crate::{Mutex, contain};
 
 /// No notification is pending and nobody waits.
 const IDLE: u32 = 0;
@@ -35,7 +34,7 @@ impl Signal {
             SLEEPING => self.state.wake(),
             PENDING => {
                 let waker = self.waker.lock().take();
-                let _ = catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));
+                contain(|| waker.map(Waker::wake));
             }
             _ => {}
         }

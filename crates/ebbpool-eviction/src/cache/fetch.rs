@@ -6,8 +6,9 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use ebbpool_pool::Purpose;
+use ebbpool_sync::{Caller, finish_blocking};
 
-use super::leader::{Leader, Style, Turn, run};
+use super::leader::{Leader, Turn};
 use crate::room::Room;
 use crate::tier::DiskCopy;
 use crate::{Cache, CacheError, Handle, Key};
@@ -57,7 +58,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        run(self.bring_back(self.find(key), Style::Blocking))
+        finish_blocking(self.bring_back(self.find(key), Caller::Blocking))
     }
 
     /// [`fetch`](Self::fetch) for any executor. It reads through the pool's blocking hook.
@@ -70,7 +71,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.bring_back(self.find(key), Style::Async).await
+        self.bring_back(self.find(key), Caller::Async).await
     }
 
     /// Reads a block a part at a time, without bringing it back into the cache.
@@ -105,16 +106,16 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     async fn bring_back(
         &self,
         found: Option<Found<K, V>>,
-        style: Style,
+        caller: Caller,
     ) -> Result<Option<Handle<K, V>>, CacheError> {
         let key = match found {
             None => return Ok(None),
             Some(Found::Memory(block)) => return Ok(Some(block)),
             Some(Found::Disk(copy)) => copy.key.clone(),
         };
-        match self.turn(key, style).await? {
+        match self.turn(key, caller).await? {
             Turn::Done(block) => Ok(Some(block)),
-            Turn::Lead(leader) => leader.step(style, Leader::read_back).await.1,
+            Turn::Lead(leader) => leader.step(caller, Leader::read_back).await.1,
         }
     }
 
@@ -124,7 +125,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         index: usize,
     ) -> Result<Handle<K, V>, CacheError> {
         let (store, part) = (&*self.store, &copy.parts[index]);
-        let mut room = Room::new(&*store.account, Purpose::Block);
+        let mut room = Room::new(&*store.account, Purpose::Load);
         room.grow(part.weight, &store.sparing(store.dataset_of(&copy.key), None))?;
         let value = store.tier()?.read(part).inspect_err(|_| store.discard(copy))?;
         let block = (copy.key.clone(), value);

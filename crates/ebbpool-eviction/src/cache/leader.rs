@@ -1,33 +1,16 @@
 //! Taking turns at bringing a key into memory.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
 
 use ebbpool_pool::{Account, Purpose};
-use ebbpool_sync::Alarm;
+use ebbpool_sync::{Alarm, Caller};
 
 use crate::flight::{Entry, Ticket, Waiter};
 use crate::order::Backing;
 use crate::room::Room;
-use crate::store::{Arrival, thread_id};
+use crate::store::Arrival;
 use crate::tier::DiskCopy;
 use crate::{Cache, CacheError, Handle, InsertError, Key, StorageLevel};
-
-/// How a caller waits. Blocking and async loads are one `async fn`, which never suspends in the
-/// blocking style.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Style {
-    Blocking,
-    Async,
-}
-
-/// Runs a future that is in the blocking style.
-pub(super) fn run<F: Future>(future: F) -> F::Output {
-    match std::pin::pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(output) => output,
-        Poll::Pending => unreachable!("a blocking load never suspends"),
-    }
-}
 
 pub(super) enum Turn<K, V> {
     /// The block is in memory, or another caller has just loaded it.
@@ -48,10 +31,10 @@ pub(super) struct Leader<K, V> {
 
 impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// Waits until `key` is in memory or it is this caller's turn to load it.
-    pub(super) async fn turn(&self, key: K, style: Style) -> Result<Turn<K, V>, CacheError> {
+    pub(super) async fn turn(&self, key: K, caller: Caller) -> Result<Turn<K, V>, CacheError> {
         let store = &*self.store;
         let arrival = store.arrival(&key, 0, self.level)?;
-        let thread = (style == Style::Blocking).then(thread_id);
+        let thread = caller.thread();
         let mut awaited = None;
         loop {
             let waiter = {
@@ -73,25 +56,22 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
                             key,
                             arrival,
                             copy: traces.copy,
-                            room: Room::new(Arc::clone(&store.account), Purpose::Block),
+                            room: Room::new(Arc::clone(&store.account), Purpose::Load),
                             ticket: Some(ticket),
                         }));
                     }
                 }
             };
-            if let Some(block) = self.wait(waiter, style).await {
+            if let Some(block) = self.wait(waiter, caller).await {
                 return Ok(Turn::Done(block));
             }
         }
     }
 
-    async fn wait(&self, waiter: Arc<Waiter<K, V>>, style: Style) -> Option<Handle<K, V>> {
+    async fn wait(&self, waiter: Arc<Waiter<K, V>>, caller: Caller) -> Option<Handle<K, V>> {
         let signal = Arc::clone(&waiter.signal);
         let _deadline = Alarm::set(self.store.pool.deadline(), move || signal.notify());
-        match style {
-            Style::Blocking => waiter.signal.wait(),
-            Style::Async => waiter.signal.notified().await,
-        }
+        caller.wait(&waiter.signal).await;
         waiter.block.lock().take()
     }
 }
@@ -100,10 +80,10 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
     /// Runs a step that may evict to disk or read from it, where it cannot stall an executor.
     pub(super) async fn step<R: Send + 'static>(
         mut self,
-        style: Style,
+        caller: Caller,
         step: impl FnOnce(&mut Self) -> R + Send + 'static,
     ) -> (Self, R) {
-        let pool = (style == Style::Async).then(|| self.cache.store.pool.clone());
+        let pool = (caller == Caller::Async).then(|| self.cache.store.pool.clone());
         let job = move || {
             let result = step(&mut self);
             (self, result)
@@ -118,9 +98,9 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         self.copy.is_some()
     }
 
-    /// Whether [`finish`](Self::finish) would neither evict nor write.
-    pub(super) fn has_room(&self, weight: u64) -> bool {
-        self.room.bytes() >= weight && self.arrival.level != StorageLevel::DiskOnly
+    /// Whether making room for `weight` bytes may block. It takes them now if they are free.
+    pub(super) fn may_block_for(&mut self, weight: u64) -> bool {
+        self.cache.store.account.eviction_may_block() && !self.room.grow_to_if_free(weight)
     }
 
     pub(super) fn reserve(&mut self, weight: u64) -> Result<(), CacheError> {

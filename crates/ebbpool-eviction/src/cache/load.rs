@@ -1,7 +1,9 @@
 //! Getting a block, or loading it once for everyone who asks.
 
-use super::leader::{Leader, Style, Turn, run};
-use crate::{Cache, CacheError, Handle, Key, LoadError, Weigh};
+use ebbpool_sync::{Caller, finish_blocking};
+
+use super::leader::{Leader, Turn};
+use crate::{Cache, CacheError, Handle, Key, LoadError, StorageLevel, Weigh};
 
 /// How a loaded value's weight is known.
 enum Weight<K, V> {
@@ -90,7 +92,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     {
         match self.get(&key) {
             Some(block) => Ok(block),
-            None => self.load(key, Weight::Measured(Self::weigh), Style::Async, loader).await,
+            None => self.load(key, Weight::Measured(Self::weigh), Caller::Async, loader).await,
         }
     }
 
@@ -107,7 +109,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     ) -> Result<Handle<K, V>, LoadError<V, E>> {
         match self.get(&key) {
             Some(block) => Ok(block),
-            None => self.load(key, Weight::Declared(weight), Style::Async, loader).await,
+            None => self.load(key, Weight::Declared(weight), Caller::Async, loader).await,
         }
     }
 
@@ -120,7 +122,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     ) -> Result<Handle<K, V>, LoadError<V, E>> {
         match self.get(&key) {
             Some(block) => Ok(block),
-            None => run(self.load(key, weight, Style::Blocking, async { loader() })),
+            None => finish_blocking(self.load(key, weight, Caller::Blocking, async { loader() })),
         }
     }
 
@@ -128,16 +130,16 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         &self,
         key: K,
         weight: Weight<K, V>,
-        style: Style,
+        caller: Caller,
         loader: impl Future<Output = Result<V, E>>,
     ) -> Result<Handle<K, V>, LoadError<V, E>> {
-        let mut leader = match self.turn(key, style).await.map_err(LoadError::NotLoaded)? {
+        let mut leader = match self.turn(key, caller).await.map_err(LoadError::NotLoaded)? {
             Turn::Done(block) => return Ok(block),
             Turn::Lead(leader) => leader,
         };
         if leader.has_copy() {
             let fetched;
-            (leader, fetched) = leader.step(style, Leader::read_back).await;
+            (leader, fetched) = leader.step(caller, Leader::read_back).await;
             match fetched {
                 Ok(Some(block)) => return Ok(block),
                 Err(error @ CacheError::Memory(_)) => return Err(LoadError::NotLoaded(error)),
@@ -146,8 +148,9 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             }
         }
         if let Weight::Declared(weight) = weight {
+            let caller = if leader.may_block_for(weight) { caller } else { Caller::Blocking };
             let reserved;
-            (leader, reserved) = leader.step(style, move |leader| leader.reserve(weight)).await;
+            (leader, reserved) = leader.step(caller, move |leader| leader.reserve(weight)).await;
             reserved.map_err(LoadError::NotLoaded)?;
         }
 
@@ -156,8 +159,10 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             Weight::Declared(weight) => weight,
             Weight::Measured(weigh) => weigh(&leader.key, &value),
         };
-        let style = if leader.has_room(weight) { Style::Blocking } else { style };
-        let (_, stored) = leader.step(style, move |leader| leader.finish(value, weight)).await;
+        let may_block =
+            leader.arrival.level == StorageLevel::DiskOnly || leader.may_block_for(weight);
+        let caller = if may_block { caller } else { Caller::Blocking };
+        let (_, stored) = leader.step(caller, move |leader| leader.finish(value, weight)).await;
         stored.map_err(LoadError::NotStored)
     }
 }

@@ -6,9 +6,9 @@ mod select;
 
 use self::parked::{Group, Parked};
 pub(crate) use self::select::{Request, Victims};
-use crate::contain::contain;
 use crate::table::{Header, Table};
 use crate::{BlockId, BlockInfo, Clock, Departure, Evictor};
+use ebbpool_sync::contain;
 
 /// What evicting a block does about the disk.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::{Group, Order, Place};
 use crate::BlockId;
-use crate::contain::contain;
 use crate::table::{Claim, Ids, Kept, Table};
+use ebbpool_sync::contain;
 
 /// How many more blocks than it claims a search may pass over before they are parked. Below this,
 /// passing over them again is cheaper, and the evictor keeps what it knows about them.

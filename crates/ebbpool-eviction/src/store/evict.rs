@@ -6,11 +6,11 @@ use ebbpool_pool::{Demand, Reclaim};
 
 use super::remove::Departed;
 use super::{State, Store, backoff};
-use crate::contain::contain;
 use crate::order::{Backing, Request, Victims};
 use crate::table::{Claim, Pin};
 use crate::tier::DiskCopy;
 use crate::{BlockId, Departure, Key, StorageLevel};
+use ebbpool_sync::contain;
 
 /// How deep evictions may nest. A listener that inserts into a full cache causes an eviction that
 /// calls it again; at this depth its insert is refused, rather than the stack overflowing.
@@ -18,11 +18,6 @@ const DEEPEST: u32 = 4;
 
 ebbpool_sync::thread_local! {
     static DEPTH: Cell<u32> = Cell::default();
-}
-
-/// Tells this thread from every other that is running.
-pub(crate) fn thread_id() -> usize {
-    DEPTH.with(|depth| std::ptr::from_ref(depth).addr())
 }
 
 struct Nested;

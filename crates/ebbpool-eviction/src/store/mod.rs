@@ -17,7 +17,6 @@ use std::sync::{Arc, Weak};
 use ebbpool_pool::{Account, Pool};
 use ebbpool_sync::{CachePadded, Mutex};
 
-pub(crate) use self::evict::thread_id;
 pub(crate) use self::insert::{Arrival, IfPresent};
 pub use self::remove::Removal;
 use crate::flight::{Flights, Ticket};
@@ -93,10 +92,11 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             keep_alive: None,
         };
         let defers_hits = state.order.defers_hits;
+        let may_block = hooks.tier.is_some() || hooks.listener.is_some();
         let store = Arc::new_cyclic(|this: &Weak<Self>| Self {
             table: Table::new(),
             state: Mutex::new(state).into(),
-            account: Arc::new(pool.account(name, this.clone())),
+            account: Arc::new(pool.account(name, this.clone()).with_blocking_eviction(may_block)),
             pool,
             hooks,
             logs: HitLogs::new(),

@@ -5,11 +5,11 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use super::{State, Store, Traces};
-use crate::contain::contain;
 use crate::flight::Flight;
 use crate::table::{Claim, Pin, Retired, Unpinned};
 use crate::tier::DiskCopy;
 use crate::{BlockId, Departure};
+use ebbpool_sync::contain;
 
 /// What [`Cache::try_remove`](crate::Cache::try_remove) found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -19,6 +19,9 @@ pub enum Purpose {
     Block,
     /// A block that is still being built. The `Static` policy limits what these may evict.
     Unroll,
+    /// A block that a reader needs now. It is charged as a [`Block`](Self::Block), but if nothing
+    /// can be evicted for it, it may borrow bytes that are earmarked for a waiting request.
+    Load,
 }
 
 /// One cache's storage memory. Dropping the account returns whatever it still holds.
@@ -33,6 +36,7 @@ pub struct Account {
 
 pub(crate) struct AccountState {
     pub(crate) name: CompactString,
+    may_block: std::sync::atomic::AtomicBool,
     pub(crate) counts: CachePadded<Counts>,
 }
 
@@ -68,7 +72,7 @@ impl AccountState {
 
     fn counter(&self, purpose: Purpose) -> &AtomicU64 {
         match purpose {
-            Purpose::Block => &self.counts.blocks,
+            Purpose::Block | Purpose::Load => &self.counts.blocks,
             Purpose::Unroll => &self.counts.unroll,
         }
     }
@@ -76,9 +80,42 @@ impl AccountState {
 
 impl Account {
     pub(crate) fn open(pool: Arc<Shared>, name: CompactString, cache: Weak<dyn Reclaim>) -> Self {
-        let state = Arc::new(AccountState { name, counts: CachePadded::default() });
+        let state =
+            Arc::new(AccountState { name, may_block: true.into(), counts: CachePadded::default() });
+        pool.accounts.blocking.fetch_add(1, Relaxed);
         pool.accounts.add(state.clone(), cache);
         Self { pool: Pool(pool), state }
+    }
+
+    /// Says whether evicting this cache's blocks may block, as a write to disk does. The default
+    /// is that it may. Async calls evict through the blocking hook only if some cache says so.
+    pub fn with_blocking_eviction(self, may_block: bool) -> Self {
+        if self.state.may_block.swap(may_block, Relaxed) != may_block {
+            self.pool
+                .0
+                .accounts
+                .blocking
+                .fetch_add(if may_block { 1 } else { usize::MAX }, Relaxed);
+        }
+        self
+    }
+
+    /// Whether [`charge`](Self::charge) may block when it has to evict, from any cache of the pool.
+    pub fn eviction_may_block(&self) -> bool {
+        self.pool.0.accounts.blocking.load(Relaxed) > 0
+    }
+
+    /// [`charge`](Self::charge) from free memory alone. It never evicts, so it never blocks.
+    #[must_use = "nothing is charged if this is false"]
+    pub fn charge_if_free(&self, bytes: u64, purpose: Purpose) -> bool {
+        let paid = self.pay(bytes, &mut Proceeds::new(&*self.pool.0)).is_ok();
+        if paid {
+            self.state.credit(purpose, bytes);
+            if purpose == Purpose::Unroll {
+                self.pool.0.ledger.unroll().fetch_add(bytes, Relaxed);
+            }
+        }
+        paid
     }
 
     /// The pool that the account belongs to.
@@ -107,7 +144,7 @@ impl Account {
         let mut evictable = u64::MAX;
         while let Err(free) = self.pay(bytes, &mut proceeds) {
             let allowed = match purpose {
-                Purpose::Block => u64::MAX,
+                Purpose::Block | Purpose::Load => u64::MAX,
                 Purpose::Unroll => {
                     pool.ledger.layout().unroll.saturating_sub(pool.ledger.unroll().load(Relaxed))
                 }
@@ -219,6 +256,7 @@ impl Drop for Account {
     fn drop(&mut self) {
         let pool = &self.pool.0;
         pool.accounts.remove(&self.state);
+        pool.accounts.blocking.fetch_sub(self.state.may_block.load(Relaxed).into(), Relaxed);
         let unroll = self.state.counts.unroll.swap(0, Relaxed);
         pool.ledger.unroll().fetch_sub(unroll, Relaxed);
         pool.release_storage(unroll + self.state.counts.blocks.swap(0, Relaxed));

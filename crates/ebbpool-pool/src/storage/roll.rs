@@ -16,6 +16,8 @@ pub(crate) struct Accounts {
     roll: Mutex<Roll>,
     /// Their number. Relaxed: a cache matters only once it has charged, which publishes it.
     count: AtomicUsize,
+    /// How many of them may block when they evict.
+    pub(super) blocking: AtomicUsize,
 }
 
 #[derive(Default, Clone)]
