@@ -1,18 +1,19 @@
 //! Pins against evictions, look-ups against changes, and loads against each other.
 //!
-//! In a model every hit shares its block, so a second hit takes a seat, while `peek` always counts
-//! its pin in the block's word.
+//! In a model every hit shares its block, so a second hit sets a hazard pointer, while `peek` always
+//! counts its pin in the block's word.
 
 #![cfg(ebbpool_loom)]
 
 use std::cell::Cell;
-use std::sync::Arc;
+use std::panic;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
 
 use ebbpool_disk::Disk;
 use ebbpool_eviction::{Cache, Clock, Handle, RawBytes};
-use ebbpool_loom_tests::{BUDGET, holder, model, spawn};
+use ebbpool_loom_tests::{BUDGET, holder, spawn};
 use ebbpool_policy::Unified;
 use ebbpool_pool::Pool;
 
@@ -31,15 +32,24 @@ impl Value {
 
 impl Drop for Value {
     fn drop(&mut self) {
-        DROP_FAILED.set(true);
         self.0.with_mut(|number| *number = u32::MAX);
-        DROP_FAILED.set(false);
     }
 }
 
-thread_local! {
-    /// The cache contains a destructor's panic, and loom's report of a race is one.
-    static DROP_FAILED: Cell<bool> = const { Cell::new(false) };
+/// Runs a model, and fails if anything in it has panicked. The cache contains the panics of
+/// destructors, listeners and evictors, and loom's report of a race in one of them is a panic.
+fn model(preemptions: usize, policy: Unified, body: fn(&Pool)) {
+    thread_local!(static PANICKED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            PANICKED.set(true);
+            report(panic);
+        }));
+    });
+    ebbpool_loom_tests::model(preemptions, policy, body);
+    assert!(!PANICKED.take(), "the cache contained a panic");
 }
 
 type Values = Cache<u32, Value>;
@@ -64,7 +74,7 @@ fn race_a_reader(pool: &Pool, cache: Values, look_up: LookUp, departure: fn(&Poo
     });
     departure(pool, &cache);
     reader.join().unwrap();
-    assert_eq!((pool.usage().storage, DROP_FAILED.get()), (cache.stats().bytes, false));
+    assert_eq!(pool.usage().storage, cache.stats().bytes);
 }
 
 /// Races the drop of a `block` that fills the budget against a request that needs its room.
@@ -95,8 +105,20 @@ fn a_block_is_either_pinned_or_evicted() {
 }
 
 #[test]
-fn a_block_is_either_pinned_from_a_seat_or_evicted() {
+fn a_block_is_either_protected_by_a_hazard_pointer_or_evicted() {
     model(3, nothing_protected(), |pool| race_a_reader(pool, shared(pool), Cache::get, evict));
+}
+
+#[test]
+fn two_readers_are_each_found_in_their_own_record() {
+    model(2, nothing_protected(), |pool| {
+        let cache = shared(pool);
+        let read = |cache: &mut Values| cache.get(&0).inspect(|block| assert_eq!(block.read(), 0));
+        let readers = [(); 2].map(|()| spawn(cache.clone(), read));
+        evict(pool, &cache);
+        let blocks = readers.map(|reader| reader.join().unwrap().0);
+        assert!(blocks.iter().all(Option::is_none) || cache.len() == 1);
+    });
 }
 
 #[test]
@@ -115,7 +137,7 @@ fn an_unpin_wakes_the_request_that_wanted_the_block() {
 }
 
 #[test]
-fn leaving_a_seat_wakes_the_request_that_wanted_the_block() {
+fn clearing_a_hazard_pointer_wakes_the_request_that_wanted_the_block() {
     model(3, nothing_protected(), |pool| {
         let cache = shared(pool);
         race_an_unpin(pool, cache.get(&0));
@@ -164,7 +186,7 @@ fn overlapping_evictions_leave_the_protected_region() {
         let other = spawn(holder(pool, 0), |memory| memory.try_grow(BUDGET / 2).is_ok());
         let mut memory = holder(pool, 0);
         _ = memory.try_grow(BUDGET / 2);
-        other.join().unwrap();
+        drop(other.join().unwrap());
         assert!(cache.len() >= 2);
     });
 }

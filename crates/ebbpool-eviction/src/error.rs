@@ -1,7 +1,8 @@
 //! Why a block could not be stored or brought back.
 
+use std::any::Any;
 use std::error::Error;
-use std::fmt;
+use std::{fmt, io};
 
 use ebbpool_pool::BoxError;
 
@@ -76,4 +77,22 @@ impl<V, E: fmt::Display> fmt::Display for LoadError<V, E> {
     }
 }
 
-impl<V, E: fmt::Debug + fmt::Display> Error for LoadError<V, E> {}
+/// [`source`](Error::source) is the [`CacheError`], or else the loader's error if that is an
+/// [`io::Error`] or a boxed error. Match on [`Loader`](Self::Loader) for any other type.
+impl<V, E: fmt::Debug + fmt::Display + 'static> Error for LoadError<V, E> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::Loader(error) => as_error(error),
+            Self::NotLoaded(error) | Self::NotStored(InsertError { error, .. }) => Some(error),
+        }
+    }
+}
+
+/// A user's error as a trait object, if it is of a type that we know.
+///
+/// Requiring `E: Error` instead would shut out boxed errors, `anyhow::Error` and `String`.
+pub(crate) fn as_error(error: &dyn Any) -> Option<&(dyn Error + 'static)> {
+    (error.downcast_ref::<io::Error>().map(|error| error as _))
+        .or_else(|| error.downcast_ref::<BoxError>().map(|error| &**error as _))
+        .or_else(|| error.downcast_ref::<Box<dyn Error>>().map(|error| &**error))
+}

@@ -7,7 +7,7 @@ use ebbpool_sync::{CachePadded, IS_MODEL};
 use thread_local::ThreadLocal;
 
 use crate::BlockId;
-use crate::table::Row;
+use crate::table::RecordId;
 
 /// A thread offers its hits to the evictor after this many.
 const BATCH: u64 = if IS_MODEL { 1 } else { 64 };
@@ -23,7 +23,7 @@ pub(crate) type HitLogs = ThreadLocal<CachePadded<HitLog>>;
 /// hit in place of an older one, which can only change the order of eviction.
 #[derive(Debug)]
 pub(crate) struct HitLog {
-    pub(crate) row: Row,
+    pub(crate) record: RecordId,
     misses: AtomicU64,
     hits: AtomicU64,
     /// How many hits have been read. Written under the cache's lock.
@@ -32,9 +32,9 @@ pub(crate) struct HitLog {
 }
 
 impl HitLog {
-    pub(crate) fn new(row: Row) -> Self {
+    pub(crate) fn new(record: RecordId) -> Self {
         let [misses, hits, read] = Default::default();
-        Self { row, misses, hits, read, ring: [const { AtomicU32::new(0) }; _] }
+        Self { record, misses, hits, read, ring: [const { AtomicU32::new(0) }; _] }
     }
 
     #[inline]

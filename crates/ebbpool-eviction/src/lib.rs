@@ -24,32 +24,29 @@
 //
 // - `table`: the blocks in memory, their pins, and the index from keys to them;
 // - `order`: which block goes next, as told by an `evictor`;
-// - `tier` and `flight`: the blocks on disk, and those being loaded.
+// - `tier`: the blocks on disk.
 
 mod cache;
+mod charge;
 mod codec;
 pub mod conformance;
 mod error;
 mod evictor;
-mod flight;
-mod handle;
 mod hits;
+mod key;
 mod order;
-mod room;
 mod stats;
 mod store;
 mod table;
 mod tier;
 mod weigh;
 
-pub use cache::{
-    Cache, CacheBuilder, Key, Leftover, Notice, Parts, UnrollError, UnrollReservation,
-};
+pub use cache::{Cache, CacheBuilder, Leftover, Notice, Parts, UnrollError, UnrollReservation};
 pub use codec::{Codec, RawBytes};
 pub use error::{CacheError, InsertError, LoadError};
 pub use evictor::{BlockId, BlockInfo, Clock, Departure, Evictor, Lru};
-pub use handle::Handle;
+pub use key::Key;
 pub use stats::CacheStats;
-pub use store::Removal;
+pub use store::{Handle, Removal};
 pub use tier::StorageLevel;
 pub use weigh::Weigh;

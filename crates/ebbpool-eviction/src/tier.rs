@@ -103,18 +103,18 @@ impl<V: 'static> Tier<V> {
 }
 
 /// The index of the blocks on disk. A key's copy leaves it when the key is removed or replaced.
-pub(crate) struct Shelf<K, V> {
+pub(crate) struct DiskIndex<K, V> {
     copies: HashTable<Arc<DiskCopy<K, V>>>,
     bytes: u64,
 }
 
-impl<K, V> Default for Shelf<K, V> {
+impl<K, V> Default for DiskIndex<K, V> {
     fn default() -> Self {
         Self { copies: HashTable::new(), bytes: 0 }
     }
 }
 
-impl<K, V> Shelf<K, V> {
+impl<K, V> DiskIndex<K, V> {
     pub(crate) fn bytes(&self) -> u64 {
         self.bytes
     }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use ebbpool_pool::Purpose;
 use ebbpool_sync::{Caller, finish_blocking};
 
-use super::leader::{Leader, Turn};
-use crate::room::Room;
+use super::leader::{Leader, Role};
+use crate::charge::Charge;
 use crate::tier::DiskCopy;
 use crate::{Cache, CacheError, Handle, Key};
 
@@ -98,9 +98,9 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         }
         let hash = store.table.hash(key);
         let mut state = store.state.lock();
-        let traces = store.trace(&mut state, hash, key);
-        let pinned = |id| Found::Memory(Handle::new(store, store.table.pin(&state.ids, id)));
-        traces.block.map(pinned).or(traces.copy.map(Found::Disk))
+        let location = store.locate(&mut state, hash, key);
+        let pinned = |id| Found::Memory(store.pin(&state, id));
+        location.block.map(pinned).or(location.copy.map(Found::Disk))
     }
 
     async fn bring_back(
@@ -113,9 +113,9 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             Some(Found::Memory(block)) => return Ok(Some(block)),
             Some(Found::Disk(copy)) => copy.key.clone(),
         };
-        match self.turn(key, caller).await? {
-            Turn::Done(block) => Ok(Some(block)),
-            Turn::Lead(leader) => leader.step(caller, Leader::read_back).await.1,
+        match self.join_flight(key, caller).await? {
+            Role::Done(block) => Ok(Some(block)),
+            Role::Lead(leader) => leader.step(caller, Leader::read_back).await.1,
         }
     }
 
@@ -125,13 +125,12 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         index: usize,
     ) -> Result<Handle<K, V>, CacheError> {
         let (store, part) = (&*self.store, &copy.parts[index]);
-        let mut room = Room::new(&*store.account, Purpose::Load);
-        room.grow(part.weight, &store.sparing(store.dataset_of(&copy.key), None))?;
+        let mut charge = Charge::new(&*store.account, Purpose::Load);
+        charge.grow(part.weight, &store.excluding(store.dataset_of(&copy.key), None))?;
         let value = store.tier()?.read(part).inspect_err(|_| store.discard(copy))?;
         let block = (copy.key.clone(), value);
-        room.spend(part.weight);
-        let pin = store.table.adopt(&mut store.state.lock().ids, block, part.weight);
-        Ok(Handle::new(store, pin))
+        charge.spend(part.weight);
+        Ok(store.add_orphan(&mut store.state.lock(), block, part.weight))
     }
 }
 

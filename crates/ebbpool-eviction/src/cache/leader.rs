@@ -1,18 +1,17 @@
-//! Taking turns at bringing a key into memory.
+//! Choosing the one caller that brings a key into memory, and what it does.
 
 use std::sync::Arc;
 
 use ebbpool_pool::{Account, Purpose};
 use ebbpool_sync::{Alarm, Caller};
 
-use crate::flight::{Entry, Ticket, Waiter};
+use crate::charge::Charge;
 use crate::order::Backing;
-use crate::room::Room;
-use crate::store::Arrival;
+use crate::store::{Entry, FlightId, Metadata, Waiter};
 use crate::tier::DiskCopy;
 use crate::{Cache, CacheError, Handle, InsertError, Key, StorageLevel};
 
-pub(super) enum Turn<K, V> {
+pub(super) enum Role<K, V> {
     /// The block is in memory, or another caller has just loaded it.
     Done(Handle<K, V>),
     Lead(Leader<K, V>),
@@ -22,48 +21,52 @@ pub(super) enum Turn<K, V> {
 pub(super) struct Leader<K, V> {
     cache: Cache<K, V>,
     pub(super) key: K,
-    pub(super) arrival: Arrival,
+    pub(super) metadata: Metadata,
     /// The key's value on disk.
     copy: Option<Arc<DiskCopy<K, V>>>,
-    room: Room<Arc<Account>>,
-    ticket: Option<Ticket>,
+    charge: Charge<Arc<Account>>,
+    flight_id: Option<FlightId>,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// Waits until `key` is in memory or it is this caller's turn to load it.
-    pub(super) async fn turn(&self, key: K, caller: Caller) -> Result<Turn<K, V>, CacheError> {
+    pub(super) async fn join_flight(
+        &self,
+        key: K,
+        caller: Caller,
+    ) -> Result<Role<K, V>, CacheError> {
         let store = &*self.store;
-        let arrival = store.arrival(&key, 0, self.level)?;
+        let metadata = store.metadata(&key, 0, self.level)?;
         let thread = caller.thread();
         let mut awaited = None;
         loop {
             let waiter = {
                 let mut state = store.state.lock();
-                let traces = store.trace(&mut state, arrival.hash, &key);
-                if let Some(block) = traces.block {
-                    return Ok(Turn::Done(Handle::new(store, store.table.pin(&state.ids, block))));
+                let location = store.locate(&mut state, metadata.hash, &key);
+                if let Some(block) = location.block {
+                    return Ok(Role::Done(store.pin(&state, block)));
                 }
-                let entry = match state.flights.find(arrival.hash, &key) {
+                let entry = match state.flights.find(metadata.hash, &key) {
                     Some(flight) => flight.enter(thread, &mut awaited),
-                    None => Entry::Load(state.flights.start(arrival.hash, key.clone(), thread)),
+                    None => Entry::Load(state.flights.start(metadata.hash, key.clone(), thread)),
                 };
                 drop(state);
                 match entry {
                     Entry::Wait(waiter) => waiter,
-                    Entry::Load(ticket) => {
-                        return Ok(Turn::Lead(Leader {
+                    Entry::Load(flight_id) => {
+                        return Ok(Role::Lead(Leader {
                             cache: self.clone(),
                             key,
-                            arrival,
-                            copy: traces.copy,
-                            room: Room::new(Arc::clone(&store.account), Purpose::Load),
-                            ticket: Some(ticket),
+                            metadata,
+                            copy: location.copy,
+                            charge: Charge::new(Arc::clone(&store.account), Purpose::Load),
+                            flight_id: Some(flight_id),
                         }));
                     }
                 }
             };
             if let Some(block) = self.wait(waiter, caller).await {
-                return Ok(Turn::Done(block));
+                return Ok(Role::Done(block));
             }
         }
     }
@@ -100,11 +103,11 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
 
     /// Whether making room for `weight` bytes may block. It takes them now if they are free.
     pub(super) fn may_block_for(&mut self, weight: u64) -> bool {
-        self.cache.store.account.eviction_may_block() && !self.room.grow_to_if_free(weight)
+        self.cache.store.account.eviction_may_block() && !self.charge.grow_to_if_free(weight)
     }
 
     pub(super) fn reserve(&mut self, weight: u64) -> Result<(), CacheError> {
-        Ok(self.room.grow_to(weight, &self.cache.store.sparing(self.arrival.dataset, None))?)
+        Ok(self.charge.grow_to(weight, &self.cache.store.excluding(self.metadata.dataset, None))?)
     }
 
     /// Brings the key back from disk, if it is there. A copy that cannot be read is removed.
@@ -114,8 +117,8 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         self.reserve(weight)?;
         let store = &*self.cache.store;
         let value = store.tier()?.read_whole(&copy).inspect_err(|_| store.discard(&copy))?;
-        let arrival = Arrival { weight, level: copy.level, ..self.arrival };
-        Ok(Some(self.land(value, &arrival, Some(&copy), None)))
+        let metadata = Metadata { weight, level: copy.level, ..self.metadata };
+        Ok(Some(self.publish(value, &metadata, Some(&copy), None)))
     }
 
     /// Stores the loader's value.
@@ -123,45 +126,44 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         if let Err(error) = self.reserve(weight) {
             return Err(InsertError::new(value, error));
         }
-        let arrival = Arrival { weight, ..self.arrival };
+        let metadata = Metadata { weight, ..self.metadata };
         // If the write fails, the callers still get their value, and the next one loads again.
         let write = || {
             let part = self.cache.store.tier().ok()?.write(&value, weight).ok()?;
-            Some(DiskCopy::whole(self.key.clone(), arrival.hash, arrival.level, part))
+            Some(DiskCopy::whole(self.key.clone(), metadata.hash, metadata.level, part))
         };
-        let copy = (arrival.level == StorageLevel::DiskOnly).then(write).flatten();
-        Ok(self.land(value, &arrival, None, copy))
+        let copy = (metadata.level == StorageLevel::DiskOnly).then(write).flatten();
+        Ok(self.publish(value, &metadata, None, copy))
     }
 
     /// Ends the flight with a value that has room. The value is cached only if nobody has written
     /// or removed the key since the flight began.
-    fn land(
+    fn publish(
         &mut self,
         value: V,
-        arrival: &Arrival,
+        metadata: &Metadata,
         source: Option<&Arc<DiskCopy<K, V>>>,
         mut copy: Option<DiskCopy<K, V>>,
     ) -> Handle<K, V> {
         let store = &*self.cache.store;
         let block = (self.key.clone(), value);
-        self.room.shrink_to(arrival.weight);
-        self.room.spend(arrival.weight);
+        self.charge.shrink_to(metadata.weight);
+        self.charge.spend(metadata.weight);
 
         let mut state = store.state.lock();
-        let flight = self.ticket.take().and_then(|ticket| state.flights.end(ticket));
-        copy.take_if(|_| flight.is_some()).into_iter().for_each(|copy| state.shelf.add(copy));
-        let pin = if flight.is_some() && arrival.level != StorageLevel::DiskOnly {
+        let flight = self.flight_id.take().and_then(|flight_id| state.flights.end(flight_id));
+        copy.take_if(|_| flight.is_some()).into_iter().for_each(|copy| state.disk_index.add(copy));
+        let handle = if flight.is_some() && metadata.level != StorageLevel::DiskOnly {
             // Another reader may have found the source damaged, and discarded it.
-            let written = source.is_some_and(|source| state.shelf.has(source));
-            let backing = if written { Backing::Written } else { arrival.backing() };
-            let id = store.link(&mut state, block, arrival, backing, None);
-            store.table.pin(&state.ids, id)
+            let written = source.is_some_and(|source| state.disk_index.has(source));
+            let backing = if written { Backing::Written } else { metadata.backing() };
+            let id = store.link(&mut state, block, metadata, backing, None);
+            store.pin(&state, id)
         } else {
-            store.table.adopt(&mut state.ids, block, arrival.weight)
+            store.add_orphan(&mut state, block, metadata.weight)
         };
         drop(state);
 
-        let handle = Handle::new(store, pin);
         // No eviction has seen this block, so none would be woken when it is unpinned.
         store.account.notify_evictable();
         flight.into_iter().for_each(|flight| flight.deliver(&handle));
@@ -172,9 +174,9 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
 impl<K, V> Drop for Leader<K, V> {
     fn drop(&mut self) {
         // First, so that the waiter who takes over finds the room free.
-        self.room.shrink_to(0);
-        if let Some(ticket) = self.ticket {
-            let abandoned = self.cache.store.state.lock().flights.end(ticket);
+        self.charge.shrink_to(0);
+        if let Some(flight_id) = self.flight_id {
+            let abandoned = self.cache.store.state.lock().flights.end(flight_id);
             drop(abandoned);
         }
     }

@@ -2,7 +2,7 @@
 
 use ebbpool_sync::{Caller, finish_blocking};
 
-use super::leader::{Leader, Turn};
+use super::leader::{Leader, Role};
 use crate::{Cache, CacheError, Handle, Key, LoadError, StorageLevel, Weigh};
 
 /// How a loaded value's weight is known.
@@ -133,9 +133,9 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         caller: Caller,
         loader: impl Future<Output = Result<V, E>>,
     ) -> Result<Handle<K, V>, LoadError<V, E>> {
-        let mut leader = match self.turn(key, caller).await.map_err(LoadError::NotLoaded)? {
-            Turn::Done(block) => return Ok(block),
-            Turn::Lead(leader) => leader,
+        let mut leader = match self.join_flight(key, caller).await.map_err(LoadError::NotLoaded)? {
+            Role::Done(block) => return Ok(block),
+            Role::Lead(leader) => leader,
         };
         if leader.has_copy() {
             let fetched;
@@ -160,7 +160,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             Weight::Measured(weigh) => weigh(&leader.key, &value),
         };
         let may_block =
-            leader.arrival.level == StorageLevel::DiskOnly || leader.may_block_for(weight);
+            leader.metadata.level == StorageLevel::DiskOnly || leader.may_block_for(weight);
         let caller = if may_block { caller } else { Caller::Blocking };
         let (_, stored) = leader.step(caller, move |leader| leader.finish(value, weight)).await;
         stored.map_err(LoadError::NotStored)

@@ -3,6 +3,7 @@
 mod builder;
 mod fetch;
 mod leader;
+mod leftover;
 mod load;
 mod reservation;
 mod unroll;
@@ -16,17 +17,13 @@ use ebbpool_pool::{Pool, Purpose};
 
 pub use self::builder::{CacheBuilder, Notice};
 pub use self::fetch::Parts;
+pub use self::leftover::Leftover;
 pub use self::reservation::UnrollReservation;
-pub use self::unroll::{Leftover, UnrollError};
+pub use self::unroll::UnrollError;
+use crate::charge::Charge;
 use crate::order::Backing;
-use crate::room::Room;
 use crate::store::{IfPresent, Store};
-use crate::{CacheStats, Evictor, Handle, InsertError, Removal, StorageLevel, Weigh, weigh};
-
-/// What a [`Cache`] needs of its keys. Every type that meets the bounds implements it.
-pub trait Key: Hash + Eq + Clone + Send + Sync + 'static {}
-
-impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key for K {}
+use crate::{CacheStats, Evictor, Handle, InsertError, Key, Removal, StorageLevel, Weigh, weigh};
 
 /// Blocks that fill a pool's idle memory, and give it back when work needs it.
 ///
@@ -114,8 +111,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         Q: Hash + Eq + ?Sized,
     {
         let store = &*self.store;
-        let traces = |hash| store.trace(&mut store.state.lock(), hash, key);
-        self.peek(key).is_some() || store.has_disk() && traces(store.table.hash(key)).is_stored()
+        let location = |hash| store.locate(&mut store.state.lock(), hash, key);
+        self.peek(key).is_some() || store.has_disk() && location(store.table.hash(key)).is_stored()
     }
 
     /// Stores `value` under `key`, charging what it owns and the cache's [`overhead`](Self::overhead).
@@ -208,13 +205,12 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             let ids = ids.filter(|&id| state.order.backing(id) != Backing::Written).take(BATCH);
             next = None;
             let ids = ids.inspect(|id| next = Some(id.index() + 1));
-            let batch: Vec<_> =
-                ids.map(|id| Handle::new(store, store.table.pin(&state.ids, id))).collect();
+            let batch: Vec<_> = ids.map(|id| store.pin(&state, id)).collect();
             drop(state);
             batch.into_iter().for_each(|block| judge(Handle::key(&block), Some(&block)));
         }
 
-        let copies: Vec<_> = store.state.lock().shelf.copies().cloned().collect();
+        let copies: Vec<_> = store.state.lock().disk_index.copies().cloned().collect();
         copies.into_iter().for_each(|copy| judge(&copy.key, self.peek(&copy.key).as_deref()));
     }
 
@@ -251,8 +247,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         weight: u64,
         if_present: IfPresent,
     ) -> Result<bool, InsertError<V>> {
-        let mut room = Room::new(&*self.store.account, Purpose::Block);
-        self.store.insert(block, (weight, self.level), if_present, &mut room)
+        let mut charge = Charge::new(&*self.store.account, Purpose::Block);
+        self.store.insert(block, (weight, self.level), if_present, &mut charge)
     }
 }
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use ebbpool_pool::{Account, Purpose};
 
-use crate::room::Room;
+use crate::charge::Charge;
 use crate::store::IfPresent;
 use crate::{Cache, InsertError, Key};
 
@@ -27,7 +27,7 @@ use crate::{Cache, InsertError, Key};
 /// ```
 #[must_use = "the room goes back to the budget as soon as this is dropped"]
 pub struct UnrollReservation<K, V> {
-    pub(super) room: Room<Arc<Account>>,
+    pub(super) charge: Charge<Arc<Account>>,
     pub(super) cache: Cache<K, V>,
     pub(super) key: K,
     dataset: Option<u64>,
@@ -37,7 +37,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// An empty reservation for a block of `key`. [`unroll`](Self::unroll) drives one for you.
     pub fn reserve(&self, key: K) -> UnrollReservation<K, V> {
         UnrollReservation {
-            room: Room::new(Arc::clone(&self.store.account), Purpose::Unroll),
+            charge: Charge::new(Arc::clone(&self.store.account), Purpose::Unroll),
             cache: self.clone(),
             dataset: self.store.dataset_of(&key),
             key,
@@ -48,7 +48,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
 impl<K: Key, V: Send + Sync + 'static> UnrollReservation<K, V> {
     /// The bytes reserved.
     pub fn size(&self) -> u64 {
-        self.room.bytes()
+        self.charge.bytes()
     }
 
     /// Reserves `bytes` more, evicting as an insert of the key would. It never waits.
@@ -57,7 +57,7 @@ impl<K: Key, V: Send + Sync + 'static> UnrollReservation<K, V> {
     ///
     /// If there is no room. The reservation keeps what it had.
     pub fn grow(&mut self, bytes: u64) -> Result<(), ebbpool_pool::Error> {
-        self.room.grow(bytes, &self.cache.store.sparing(self.dataset, None))
+        self.charge.grow(bytes, &self.cache.store.excluding(self.dataset, None))
     }
 
     /// Stores `value` as the key's block, charged exactly `weight`. Whatever the reservation lacks
@@ -67,14 +67,14 @@ impl<K: Key, V: Send + Sync + 'static> UnrollReservation<K, V> {
     ///
     /// If there is no room. The reservation keeps what it had.
     pub fn commit(&mut self, value: V, weight: u64) -> Result<(), InsertError<V>> {
-        let Self { room, cache, key, .. } = self;
+        let Self { charge, cache, key, .. } = self;
         cache.store.insert(
             (key.clone(), value),
             (weight, cache.level),
             IfPresent::Replace,
-            room,
+            charge,
         )?;
-        room.shrink_to(0);
+        charge.shrink_to(0);
         Ok(())
     }
 }
@@ -82,7 +82,7 @@ impl<K: Key, V: Send + Sync + 'static> UnrollReservation<K, V> {
 impl<K, V> fmt::Debug for UnrollReservation<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("UnrollReservation")
-            .field("size", &self.room.bytes())
+            .field("size", &self.charge.bytes())
             .finish_non_exhaustive()
     }
 }

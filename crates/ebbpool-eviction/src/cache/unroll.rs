@@ -2,9 +2,10 @@
 
 use std::convert::Infallible;
 use std::error::Error;
-use std::iter::Fuse;
-use std::{fmt, vec};
+use std::fmt;
 
+use super::leftover::{Leftover, SLACK};
+use crate::error::as_error;
 use crate::store::IfPresent;
 use crate::tier::DiskCopy;
 use crate::weigh::total_bytes;
@@ -26,18 +27,6 @@ pub enum UnrollError<K, T, I: Iterator, E = Infallible> {
     Disk(CacheError),
     /// The source failed.
     Source(E),
-}
-
-/// Every item of a block that did not fit, in order: those that were read, then the source's rest.
-///
-/// The items that were read stay charged until the last of them is taken, or this is dropped.
-pub struct Leftover<K, T, I: Iterator> {
-    read: vec::IntoIter<T>,
-    reservation: UnrollReservation<K, Vec<T>>,
-    /// Turns an item back into what the source yields.
-    wrap: fn(T) -> I::Item,
-    rest: Fuse<I>,
-    error: CacheError,
 }
 
 impl<K: Key, T: Weigh + Send + Sync + 'static> Cache<K, Vec<T>> {
@@ -100,19 +89,22 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Cache<K, Vec<T>> {
             _ => Some(buffer.fill(rest.by_ref().map(unwrap)).map_err(UnrollError::Source)?),
         };
         let Buffer { mut items, mut reservation, bytes, .. } = buffer;
+        let too_large = |read, reservation, rest, error| {
+            UnrollError::TooLarge(Box::new(Leftover::new(read, reservation, wrap, rest, error)))
+        };
         match outcome {
             Some(Ok(())) => {
                 items.shrink_to_fit();
                 match reservation.commit(items, bytes) {
                     Ok(()) => Ok(()),
                     Err(refused) if self.level == StorageLevel::MemoryOnly => {
-                        Err(Leftover::of(refused.value, reservation, wrap, rest, refused.error))
+                        Err(too_large(refused.value, reservation, rest, refused.error))
                     }
                     Err(refused) => Err(UnrollError::Disk(refused.error)),
                 }
             }
             Some(Err(error)) if self.level == StorageLevel::MemoryOnly => {
-                Err(Leftover::of(items, reservation, wrap, rest, error.into()))
+                Err(too_large(items, reservation, rest, error.into()))
             }
             _ => stream(reservation, items, rest.map(unwrap)),
         }
@@ -145,7 +137,7 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Buffer<K, T> {
         for item in source {
             let item = item?;
             self.bytes = self.bytes.saturating_add(total_bytes(&item));
-            self.items.push(item);
+            self.push(item);
             if self.items.len().is_multiple_of(CHECK_PERIOD) && self.bytes >= self.threshold {
                 self.reserve_ahead(self.bytes.saturating_add(self.bytes / 2));
             }
@@ -156,6 +148,19 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Buffer<K, T> {
             }
         }
         Ok(Ok(()))
+    }
+
+    /// Grows the list no further than the reservation covers. Doubling it could leave as much
+    /// uncharged as is charged.
+    fn push(&mut self, item: T) {
+        let count = self.items.len();
+        if count == self.items.capacity() {
+            let bytes_per_item = self.bytes / (count as u64 + 1);
+            let covered =
+                self.reservation.size().saturating_sub(self.bytes) / bytes_per_item.max(1);
+            self.items.reserve_exact(1 + (covered.min(count as u64) as usize).max(count / SLACK));
+        }
+        self.items.push(item);
     }
 
     /// A refusal does not matter yet: the block may end sooner.
@@ -183,10 +188,10 @@ fn stream<K: Key, T: Weigh + Send + Sync + 'static, I: Iterator, E>(
     read: Vec<T>,
     rest: impl Iterator<Item = Result<T, E>>,
 ) -> Result<(), UnrollError<K, T, I, E>> {
-    let UnrollReservation { room, cache, key, .. } = &mut reservation;
+    let UnrollReservation { charge, cache, key, .. } = &mut reservation;
     let tier = cache.store.tier().map_err(UnrollError::Disk)?;
     let smallest = SMALLEST_PART.min(cache.store.pool.usage().budget / 4);
-    let part_bytes = (room.bytes() / 2).clamp(smallest, LARGEST_PART);
+    let part_bytes = (charge.bytes() / 2).clamp(smallest, LARGEST_PART);
 
     let mut unwritten = read.len();
     let mut items = read.into_iter().map(Ok).chain(rest).peekable();
@@ -205,7 +210,7 @@ fn stream<K: Key, T: Weigh + Send + Sync + 'static, I: Iterator, E>(
             unwritten = unwritten.saturating_sub(part.len());
             part.clear();
             if unwritten == 0 {
-                room.shrink_to(part_bytes);
+                charge.shrink_to(part_bytes);
             }
         }
         if last {
@@ -219,44 +224,8 @@ fn stream<K: Key, T: Weigh + Send + Sync + 'static, I: Iterator, E>(
     };
     let hash = cache.store.table.hash(key);
     let copy = DiskCopy { key: key.clone(), hash, level: cache.level, parts, join };
-    cache.store.shelve(copy, IfPresent::Replace);
+    cache.store.insert_on_disk(copy, IfPresent::Replace);
     Ok(())
-}
-
-impl<K, T: Weigh, I: Iterator> Leftover<K, T, I> {
-    fn of<E>(
-        read: Vec<T>,
-        mut reservation: UnrollReservation<K, Vec<T>>,
-        wrap: fn(T) -> I::Item,
-        rest: Fuse<I>,
-        error: CacheError,
-    ) -> UnrollError<K, T, I, E> {
-        reservation.room.shrink_to(total_bytes(read.as_slice()));
-        let read = read.into_iter();
-        UnrollError::TooLarge(Box::new(Self { read, reservation, wrap, rest, error }))
-    }
-}
-
-impl<K, T, I: Iterator> Iterator for Leftover<K, T, I> {
-    type Item = I::Item;
-
-    fn next(&mut self) -> Option<I::Item> {
-        let Some(item) = self.read.next() else { return self.rest.next() };
-        if self.read.len() == 0 {
-            self.read = vec::IntoIter::default();
-            self.reservation.room.shrink_to(0);
-        }
-        Some((self.wrap)(item))
-    }
-}
-
-impl<K, T, I: Iterator> fmt::Debug for Leftover<K, T, I> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Leftover")
-            .field("read", &self.read.len())
-            .field("error", &self.error)
-            .finish_non_exhaustive()
-    }
 }
 
 impl<K, T, I: Iterator, E: fmt::Debug> fmt::Debug for UnrollError<K, T, I, E> {
@@ -279,4 +248,13 @@ impl<K, T, I: Iterator, E: fmt::Display> fmt::Display for UnrollError<K, T, I, E
     }
 }
 
-impl<K, T, I: Iterator, E: fmt::Debug + fmt::Display> Error for UnrollError<K, T, I, E> {}
+/// [`source`](Error::source) works as [`LoadError`](crate::LoadError)'s does.
+impl<K, T, I: Iterator, E: fmt::Debug + fmt::Display + 'static> Error for UnrollError<K, T, I, E> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::TooLarge(leftover) => Some(&leftover.error),
+            Self::Disk(error) => Some(error),
+            Self::Source(error) => as_error(error),
+        }
+    }
+}

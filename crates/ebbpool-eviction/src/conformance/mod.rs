@@ -6,10 +6,10 @@
 //! conformance::check(Lru::default);
 //! ```
 
-mod referee;
+mod checker;
 mod workload;
 
-use self::referee::{Breach, Referee};
+use self::checker::{Checker, Violation};
 use crate::Evictor;
 
 /// Drives evictors from `new` through seeded sequences of every call that a cache may make.
@@ -30,12 +30,12 @@ pub fn check<E: Evictor>(mut new: impl FnMut() -> E) {
     // Short sequences come first, because their failures are the easiest to read.
     for (seed, steps) in (0..).zip([4, 16, 64, 256, 1024].into_iter().flat_map(|steps| [steps; 24]))
     {
-        let mut referee = Referee::new(new());
-        if let Err(breach) = workload::run(&mut referee, seed, steps) {
-            let (breach, calls) = shorten(&mut new, breach, referee.into_calls());
+        let mut checker = Checker::new(new());
+        if let Err(violation) = workload::run(&mut checker, seed, steps) {
+            let (violation, calls) = shorten(&mut new, violation, checker.into_calls());
             let calls: String = calls.iter().map(|call| format!("    {call}\n")).collect();
             let name = std::any::type_name::<E>();
-            panic!("{name} {breach}.\nThe calls, from a new evictor:\n{calls}");
+            panic!("{name} {violation}.\nThe calls, from a new evictor:\n{calls}");
         }
     }
 }
@@ -43,19 +43,19 @@ pub fn check<E: Evictor>(mut new: impl FnMut() -> E) {
 /// Leaves out as many of the calls as it can while the same rule is still broken.
 fn shorten<E: Evictor>(
     new: &mut impl FnMut() -> E,
-    mut breach: Breach,
-    mut calls: Vec<referee::Call>,
-) -> (Breach, Vec<referee::Call>) {
+    mut violation: Violation,
+    mut calls: Vec<checker::Call>,
+) -> (Violation, Vec<checker::Call>) {
     // Every attempt would print another panic message.
-    let mut span = if matches!(breach, Breach::Panicked(_)) { 0 } else { calls.len() / 2 };
+    let mut span = if matches!(violation, Violation::Panicked(_)) { 0 } else { calls.len() / 2 };
     while span > 0 {
         let before = calls.len();
         let mut start = 0;
         while start + span <= calls.len() {
-            let mut referee = Referee::new(new());
-            match referee.replay(calls[..start].iter().chain(&calls[start + span..])) {
-                Err(again) if again.is_like(&breach) => {
-                    (breach, calls) = (again, referee.into_calls());
+            let mut checker = Checker::new(new());
+            match checker.replay(calls[..start].iter().chain(&calls[start + span..])) {
+                Err(again) if again.is_like(&violation) => {
+                    (violation, calls) = (again, checker.into_calls());
                 }
                 _ => start += span,
             }
@@ -64,7 +64,7 @@ fn shorten<E: Evictor>(
             span /= 2;
         }
     }
-    (breach, calls)
+    (violation, calls)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use super::referee::{Breach, Call, Referee};
+use super::checker::{Call, Checker, Violation};
 use crate::{BlockId, BlockInfo, Departure, Evictor};
 
 fn hash(value: impl std::hash::Hash) -> u64 {
@@ -16,7 +16,7 @@ struct Cached {
 }
 
 struct Workload<'a, E> {
-    referee: &'a mut Referee<E>,
+    checker: &'a mut Checker<E>,
     seed: u64,
     draws: u64,
     /// By block index.
@@ -24,11 +24,11 @@ struct Workload<'a, E> {
 }
 
 pub(super) fn run<E: Evictor>(
-    referee: &mut Referee<E>,
+    checker: &mut Checker<E>,
     seed: u64,
     steps: u64,
-) -> Result<(), Breach> {
-    let mut workload = Workload { referee, seed, draws: 0, blocks: Vec::new() };
+) -> Result<(), Violation> {
+    let mut workload = Workload { checker, seed, draws: 0, blocks: Vec::new() };
     let keys = 2 + workload.below(steps / 4);
     let mut capacity = keys / 2;
     for step in 0..steps {
@@ -39,14 +39,14 @@ pub(super) fn run<E: Evictor>(
             1..4 => workload.remove(key, Departure::Removed)?,
             4..7 => workload.reinsert(key, Departure::Replaced)?,
             7..9 => workload.remove(key, Departure::SetAside)?,
-            9..13 => drop(workload.referee.make(Call::Propose(None))?),
+            9..13 => drop(workload.checker.make(Call::Propose(None))?),
             _ => workload.request(key)?,
         }
         workload.evict_down_to(capacity)?;
     }
-    workload.referee.make(Call::Propose(None))?;
+    workload.checker.make(Call::Propose(None))?;
     workload.evict_down_to(0)?;
-    workload.referee.make(Call::Propose(None)).map(drop)
+    workload.checker.make(Call::Propose(None)).map(drop)
 }
 
 impl<E: Evictor> Workload<'_, E> {
@@ -65,18 +65,18 @@ impl<E: Evictor> Workload<'_, E> {
     }
 
     fn weight(&mut self) -> u64 {
-        let room = u64::MAX - self.cached().map(|block| block.weight).sum::<u64>();
+        let charge = u64::MAX - self.cached().map(|block| block.weight).sum::<u64>();
         match self.seed % 4 {
             0 => 1,
             1 => self.below(3),
             2 => 1 << self.below(32),
-            _ => [0, 1, room / 2, room][self.below(4) as usize].min(room),
+            _ => [0, 1, charge / 2, charge][self.below(4) as usize].min(charge),
         }
     }
 
-    fn request(&mut self, key: u64) -> Result<(), Breach> {
+    fn request(&mut self, key: u64) -> Result<(), Violation> {
         if let Some(block) = self.find(key) {
-            return self.referee.make(Call::Touch(block)).map(drop);
+            return self.checker.make(Call::Touch(block)).map(drop);
         }
         // The search starts anywhere, so that a new block's id says nothing of its age.
         let start = self.below(self.blocks.len() as u64 + 1) as usize;
@@ -89,35 +89,35 @@ impl<E: Evictor> Workload<'_, E> {
         self.blocks[index] = Some(Cached { key, weight });
         let hash = if self.seed.is_multiple_of(3) { hash(key % 3) } else { hash(key) };
         let insert = Call::Insert(BlockId::new(index as u32), BlockInfo::new(weight, hash));
-        self.referee.make(insert).map(drop)
+        self.checker.make(insert).map(drop)
     }
 
-    fn reinsert(&mut self, key: u64, why: Departure) -> Result<(), Breach> {
+    fn reinsert(&mut self, key: u64, why: Departure) -> Result<(), Violation> {
         self.remove(key, why)?;
         self.request(key)
     }
 
-    fn remove(&mut self, key: u64, why: Departure) -> Result<(), Breach> {
+    fn remove(&mut self, key: u64, why: Departure) -> Result<(), Violation> {
         self.find(key).map_or(Ok(()), |block| self.depart(block, why))
     }
 
-    fn depart(&mut self, block: BlockId, why: Departure) -> Result<(), Breach> {
+    fn depart(&mut self, block: BlockId, why: Departure) -> Result<(), Violation> {
         self.blocks[block.index()] = None;
-        self.referee.make(Call::Remove(block, why)).map(drop)
+        self.checker.make(Call::Remove(block, why)).map(drop)
     }
 
-    fn evict_down_to(&mut self, capacity: u64) -> Result<(), Breach> {
+    fn evict_down_to(&mut self, capacity: u64) -> Result<(), Violation> {
         let excess = self.cached().count().saturating_sub(capacity as usize);
         if excess == 0 {
             return Ok(());
         }
         // The first few victims may be pinned, or hit since the evictor last heard of them.
         let passed = self.below(8).saturating_sub(5) as usize;
-        let offers = self.referee.make(Call::Propose(Some(passed + excess)))?;
+        let offers = self.checker.make(Call::Propose(Some(passed + excess)))?;
         let (passed, taken) = offers.split_at(offers.len() - excess);
         for &block in passed {
             if self.below(2) == 0 {
-                self.referee.make(Call::Touch(block))?;
+                self.checker.make(Call::Touch(block))?;
             }
         }
         taken.iter().try_for_each(|&block| self.depart(block, Departure::Evicted))

@@ -33,7 +33,7 @@ enum Place {
     Offered,
     Parked,
     /// It has been chosen, and stays readable while it is written to disk.
-    Leaving,
+    Writing,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -44,28 +44,28 @@ struct Entry {
 
 /// What is known of each block, by id.
 #[derive(Debug, Default)]
-struct Roll {
-    entries: Vec<Entry>,
+struct Entries {
+    list: Vec<Entry>,
     /// Empty until a block has a dataset.
     datasets: Vec<Option<u64>>,
 }
 
-impl Roll {
+impl Entries {
     #[inline]
     fn place(&self, block: BlockId) -> Place {
-        self.entries.get(block.index()).map_or(Place::Nowhere, |entry| entry.place)
+        self.list.get(block.index()).map_or(Place::Nowhere, |entry| entry.place)
     }
 
     #[inline]
     fn put(&mut self, block: BlockId, place: Place) {
-        self.entries[block.index()].place = place;
+        self.list[block.index()].place = place;
     }
 
     #[inline]
     fn group(&self, block: BlockId) -> Group {
         Group {
             dataset: self.datasets.get(block.index()).copied().flatten(),
-            needs_write: self.entries[block.index()].backing == Backing::Unwritten,
+            needs_write: self.list[block.index()].backing == Backing::Unwritten,
         }
     }
 }
@@ -83,13 +83,13 @@ pub(crate) struct Order {
     evictor: Box<dyn Evictor>,
     /// See [`Evictor::defers_hits`].
     pub(crate) defers_hits: bool,
-    roll: Roll,
+    entries: Entries,
     parked: Parked,
     /// How many blocks the evictor tracks.
     tracked: usize,
     /// The last request that could not be met, with the most that one like it could get. Pins can
     /// only lower that figure, and the unpins that could raise it are watched.
-    ceiling: Option<Request>,
+    last_refusal: Option<Request>,
     pub(crate) blocks: u64,
     pub(crate) bytes: u64,
     pub(crate) evictor_faults: u64,
@@ -100,10 +100,10 @@ impl Order {
         Self {
             defers_hits: evictor.defers_hits(),
             evictor,
-            roll: Roll::default(),
+            entries: Entries::default(),
             parked: Parked::default(),
             tracked: 0,
-            ceiling: None,
+            last_refusal: None,
             blocks: 0,
             bytes: 0,
             evictor_faults: 0,
@@ -112,13 +112,13 @@ impl Order {
 
     /// The cached blocks whose index is `first` or more, in order of index.
     pub(crate) fn blocks_from(&self, first: usize) -> impl Iterator<Item = BlockId> {
-        let ids = (first..self.roll.entries.len()).map(|index| BlockId::new(index as u32));
-        ids.filter(|&block| self.roll.place(block) != Place::Nowhere)
+        let ids = (first..self.entries.list.len()).map(|index| BlockId::new(index as u32));
+        ids.filter(|&block| self.entries.place(block) != Place::Nowhere)
     }
 
     #[inline]
     pub(crate) fn backing(&self, block: BlockId) -> Backing {
-        self.roll.entries[block.index()].backing
+        self.entries.list[block.index()].backing
     }
 
     #[inline]
@@ -129,14 +129,14 @@ impl Order {
         dataset: Option<u64>,
         backing: Backing,
     ) {
-        set(&mut self.roll.entries, block, Entry { place: Place::Nowhere, backing });
-        if dataset.is_some() || block.index() < self.roll.datasets.len() {
-            set(&mut self.roll.datasets, block, dataset);
+        set(&mut self.entries.list, block, Entry { place: Place::Nowhere, backing });
+        if dataset.is_some() || block.index() < self.entries.datasets.len() {
+            set(&mut self.entries.datasets, block, dataset);
         }
         self.blocks += 1;
         self.bytes += header.weight();
-        if let Some(ceiling) = &mut self.ceiling {
-            ceiling.bytes = ceiling.bytes.saturating_add(header.weight());
+        if let Some(last_refusal) = &mut self.last_refusal {
+            last_refusal.bytes = last_refusal.bytes.saturating_add(header.weight());
         }
         self.track(block, header);
     }
@@ -144,29 +144,29 @@ impl Order {
     /// Records a hit. The block may have left since.
     #[inline]
     pub(crate) fn touch<K, V>(&mut self, block: BlockId, table: &Table<K, V>) {
-        match self.roll.place(block) {
-            Place::Tracked => self.tell(|evictor| evictor.touch(block)),
+        match self.entries.place(block) {
+            Place::Tracked => self.call_evictor(|evictor| evictor.touch(block)),
             Place::Parked => self.unpark(block, table.header(block)),
             _ => {}
         }
     }
 
-    /// Notes that a block which was found pinned no longer is, or that a claim was undone.
+    /// Notes that a block which was found pinned no longer is, or that a freeze was undone.
     pub(crate) fn available(&mut self, block: BlockId) {
-        self.ceiling = None;
-        if self.roll.place(block) == Place::Parked {
-            self.parked.enqueue(block, self.roll.group(block));
+        self.last_refusal = None;
+        if self.entries.place(block) == Place::Parked {
+            self.parked.enqueue(block, self.entries.group(block));
         }
     }
 
     /// Keeps a victim from being chosen again while it is written to disk.
-    pub(crate) fn start_leaving(&mut self, block: BlockId) {
-        self.withdraw(block, Place::Leaving, Departure::Evicted);
+    pub(crate) fn start_writing(&mut self, block: BlockId) {
+        self.untrack(block, Place::Writing, Departure::Evicted);
     }
 
     /// Takes back a victim that was pinned while it was written.
     pub(crate) fn stay(&mut self, block: BlockId, header: &Header, backing: Backing) {
-        self.roll.entries[block.index()].backing = backing;
+        self.entries.list[block.index()].backing = backing;
         self.track(block, header);
     }
 
@@ -174,49 +174,49 @@ impl Order {
     pub(crate) fn remove(&mut self, block: BlockId, weight: u64, why: Departure) {
         self.blocks -= 1;
         self.bytes -= weight;
-        self.withdraw(block, Place::Nowhere, why);
+        self.untrack(block, Place::Nowhere, why);
     }
 
     #[inline]
     fn track(&mut self, block: BlockId, header: &Header) {
-        self.roll.put(block, Place::Tracked);
+        self.entries.put(block, Place::Tracked);
         self.tracked += 1;
         let info = BlockInfo::new(header.weight(), header.hash().spread());
-        self.tell(|evictor| evictor.insert(block, info));
+        self.call_evictor(|evictor| evictor.insert(block, info));
     }
 
     #[inline]
-    fn withdraw(&mut self, block: BlockId, to: Place, why: Departure) {
-        let from = self.roll.place(block);
-        self.roll.put(block, to);
+    fn untrack(&mut self, block: BlockId, to: Place, why: Departure) {
+        let from = self.entries.place(block);
+        self.entries.put(block, to);
         match from {
             Place::Tracked => {
                 self.tracked -= 1;
-                self.tell(|evictor| evictor.remove(block, why));
+                self.call_evictor(|evictor| evictor.remove(block, why));
             }
-            Place::Parked => self.parked.remove(block, self.roll.group(block)),
+            Place::Parked => self.parked.remove(block, self.entries.group(block)),
             _ => {}
         }
     }
 
     /// A block that is not `queued` waits for [`available`](Self::available).
     fn park(&mut self, block: BlockId, queued: bool) {
-        self.withdraw(block, Place::Parked, Departure::SetAside);
+        self.untrack(block, Place::Parked, Departure::SetAside);
         self.parked.add(block);
         if queued {
-            self.parked.enqueue(block, self.roll.group(block));
+            self.parked.enqueue(block, self.entries.group(block));
         }
     }
 
     fn unpark(&mut self, block: BlockId, header: &Header) {
-        self.parked.remove(block, self.roll.group(block));
+        self.parked.remove(block, self.entries.group(block));
         self.track(block, header);
     }
 
-    /// Tells the evictor of a change that the roll already shows.
+    /// Tells the evictor of a change that `entries` already shows.
     #[inline]
-    fn tell(&mut self, news: impl FnOnce(&mut dyn Evictor)) {
-        if contain(|| news(&mut *self.evictor)).is_none() {
+    fn call_evictor(&mut self, call: impl FnOnce(&mut dyn Evictor)) {
+        if contain(|| call(&mut *self.evictor)).is_none() {
             self.replace_evictor();
         }
     }
@@ -224,7 +224,9 @@ impl Order {
     #[cold]
     fn replace_evictor(&mut self) {
         let mut clock = Clock::default();
-        for block in self.blocks_from(0).filter(|&block| self.roll.place(block) == Place::Tracked) {
+        for block in
+            self.blocks_from(0).filter(|&block| self.entries.place(block) == Place::Tracked)
+        {
             clock.insert(block, BlockInfo::new(0, 0));
         }
         let faulty = std::mem::replace(&mut self.evictor, Box::new(clock));

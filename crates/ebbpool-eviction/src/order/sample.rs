@@ -15,21 +15,21 @@ pub(crate) struct Evictable {
 
 impl Order {
     pub(crate) fn sample<K, V>(&self, table: &Table<K, V>, request: &Request) -> Evictable {
-        let ids = self.roll.entries.len();
+        let ids = self.entries.list.len();
         // An odd step does not fall in with datasets that were filled by turns.
         let sample =
             (0..ids).step_by(ids.div_ceil(SAMPLE) | 1).map(|index| BlockId::new(index as u32));
         let (mut seen, mut kept, mut at_least) = (0, 0, 0);
-        for block in sample.filter(|&block| self.roll.place(block) != Place::Nowhere) {
+        for block in sample.filter(|&block| self.entries.place(block) != Place::Nowhere) {
             let header = table.header(block);
             let (word, weight) = (header.load(), header.weight());
             seen += weight;
             if word.is_pinned()
                 || request.replaced == Some(block)
-                || request.bars(self.roll.group(block))
+                || request.bars(self.entries.group(block))
             {
                 kept += weight;
-            } else if !word.may_have_seats() {
+            } else if !word.may_have_hazards() {
                 at_least += weight;
             }
         }

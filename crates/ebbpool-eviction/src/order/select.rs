@@ -6,10 +6,10 @@ use smallvec::SmallVec;
 
 use super::{Group, Order, Place};
 use crate::BlockId;
-use crate::table::{Claim, Ids, Kept, Table};
+use crate::table::{Busy, Frozen, Ids, Table};
 use ebbpool_sync::contain;
 
-/// How many more blocks than it claims a search may pass over before they are parked. Below this,
+/// How many more blocks than it freezes a search may pass over before they are parked. Below this,
 /// passing over them again is cheaper, and the evictor keeps what it knows about them.
 const TOLERATED_SKIPS: usize = 8;
 
@@ -32,15 +32,15 @@ impl Request {
     }
 }
 
-/// Claimed blocks, in order of eviction.
-pub(crate) type Victims = SmallVec<[Claim; 4]>;
+/// Frozen blocks, in order of eviction.
+pub(crate) type Victims = SmallVec<[Frozen; 4]>;
 
 /// A block that the evictor offered, and what became of it.
 type Offer = (BlockId, Verdict);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Verdict {
-    Claimed,
+    Frozen,
     /// This request may not take it.
     Skipped,
     Pinned,
@@ -54,31 +54,31 @@ struct Search<'a, K, V> {
     request: &'a Request,
     /// Whether a block's hit bit saves it. Only the first pass allows that, so that readers cannot
     /// keep an eviction going round.
-    heed_hits: bool,
+    second_chance: bool,
     /// Whether this pass may have missed a block that another would take.
     incomplete: bool,
     victims: &'a mut Victims,
-    claimed_bytes: u64,
+    frozen_bytes: u64,
 }
 
 impl<K, V> Search<'_, K, V> {
     fn is_done(&self) -> bool {
-        self.claimed_bytes >= self.request.bytes
+        self.frozen_bytes >= self.request.bytes
     }
 
     #[inline]
-    fn try_claim(&mut self, block: BlockId) -> Verdict {
+    fn try_freeze(&mut self, block: BlockId) -> Verdict {
         if self.request.replaced == Some(block) {
             return Verdict::Skipped;
         }
-        match self.table.claim(self.ids, block, self.heed_hits) {
-            Ok(claim) => {
-                self.claimed_bytes += self.table.header(block).weight();
-                self.victims.push(claim);
-                Verdict::Claimed
+        match self.table.freeze(self.ids, block, self.second_chance) {
+            Ok(frozen) => {
+                self.frozen_bytes += self.table.header(block).weight();
+                self.victims.push(frozen);
+                Verdict::Frozen
             }
-            Err(Kept::Pinned) => Verdict::Pinned,
-            Err(Kept::Hit) => {
+            Err(Busy::Pinned) => Verdict::Pinned,
+            Err(Busy::Hit) => {
                 self.incomplete = true;
                 Verdict::Hit
             }
@@ -87,7 +87,7 @@ impl<K, V> Search<'_, K, V> {
 }
 
 impl Order {
-    /// Claims `victims` that cover the request, and returns their bytes. If it cannot, it claims
+    /// Freezes `victims` that cover the request, and returns their bytes. If it cannot, it freezes
     /// nothing, the error is what was evictable, and every pinned block that it wanted is watched.
     pub(crate) fn select<K, V>(
         &mut self,
@@ -95,16 +95,16 @@ impl Order {
         request: &Request,
         victims: &mut Victims,
     ) -> Result<u64, u64> {
-        let mut heed_hits = self.defers_hits;
+        let mut second_chance = self.defers_hits;
         loop {
             let mut search = Search {
                 table,
                 ids,
                 request,
-                heed_hits,
+                second_chance,
                 incomplete: false,
                 victims,
-                claimed_bytes: 0,
+                frozen_bytes: 0,
             };
             if self.parked.has_queued() {
                 self.search_parked(&mut search);
@@ -113,24 +113,24 @@ impl Order {
                 self.search_evictor(&mut search);
             }
             if search.is_done() {
-                return Ok(search.claimed_bytes);
+                return Ok(search.frozen_bytes);
             }
-            self.spare(table, search.victims);
+            self.unfreeze(table, search.victims);
             if !search.incomplete {
-                self.ceiling = Some(Request { bytes: search.claimed_bytes, ..*request });
-                return Err(search.claimed_bytes);
+                self.last_refusal = Some(Request { bytes: search.frozen_bytes, ..*request });
+                return Err(search.frozen_bytes);
             }
-            heed_hits = false;
+            second_chance = false;
         }
     }
 
     /// Refuses without a search if an earlier one shows that it would fail. The error is the most
     /// that it could find.
     #[inline]
-    pub(crate) fn check_ceiling(&self, request: &Request) -> Result<(), u64> {
-        match self.ceiling {
-            Some(ceiling @ Request { bytes, .. })
-                if request.bytes > bytes && ceiling == Request { bytes, ..*request } =>
+    pub(crate) fn check_last_refusal(&self, request: &Request) -> Result<(), u64> {
+        match self.last_refusal {
+            Some(last_refusal @ Request { bytes, .. })
+                if request.bytes > bytes && last_refusal == Request { bytes, ..*request } =>
             {
                 Err(bytes)
             }
@@ -139,10 +139,10 @@ impl Order {
     }
 
     /// Undoes a selection.
-    pub(crate) fn spare<K, V>(&mut self, table: &Table<K, V>, victims: &mut Victims) {
-        for claim in victims.drain(..) {
-            self.available(claim.id());
-            table.unclaim(claim);
+    pub(crate) fn unfreeze<K, V>(&mut self, table: &Table<K, V>, victims: &mut Victims) {
+        for frozen in victims.drain(..) {
+            self.available(frozen.id());
+            table.unfreeze(frozen);
         }
     }
 
@@ -151,7 +151,7 @@ impl Order {
         while !search.is_done()
             && let Some(block) = self.parked.dequeue(dataset, may_write)
         {
-            if search.try_claim(block) == Verdict::Hit {
+            if search.try_freeze(block) == Verdict::Hit {
                 self.unpark(block, search.table.header(block));
             }
         }
@@ -159,24 +159,24 @@ impl Order {
     }
 
     fn search_evictor<K, V>(&mut self, search: &mut Search<'_, K, V>) {
-        let Self { evictor, roll, .. } = self;
+        let Self { evictor, entries, .. } = self;
         let mut offers = SmallVec::<[Offer; 16]>::new();
         let request = search.request;
-        let mut honest = true;
+        let mut conforms = true;
         let mut offer = |block| {
-            honest &= search.is_done() || roll.place(block) == Place::Tracked;
-            if !honest || search.is_done() {
+            conforms &= search.is_done() || entries.place(block) == Place::Tracked;
+            if !conforms || search.is_done() {
                 return Break(());
             }
-            roll.put(block, Place::Offered);
-            let barred = request.bars(roll.group(block));
-            offers.push((block, if barred { Verdict::Skipped } else { search.try_claim(block) }));
+            entries.put(block, Place::Offered);
+            let barred = request.bars(entries.group(block));
+            offers.push((block, if barred { Verdict::Skipped } else { search.try_freeze(block) }));
             if search.is_done() { Break(()) } else { Continue(()) }
         };
         let returned = contain(|| evictor.propose(&mut offer)).is_some();
 
-        offers.iter().for_each(|&(block, _)| self.roll.put(block, Place::Tracked));
-        if !(returned && honest && (search.is_done() || offers.len() == self.tracked)) {
+        offers.iter().for_each(|&(block, _)| self.entries.put(block, Place::Tracked));
+        if !(returned && conforms && (search.is_done() || offers.len() == self.tracked)) {
             self.replace_evictor();
             search.incomplete = true;
         }
@@ -189,11 +189,11 @@ impl Order {
         let count = |wanted| offers.iter().filter(|&&(_, verdict)| verdict == wanted).count();
         let parking = offers.len() > TOLERATED_SKIPS
             && count(Verdict::Skipped) + count(Verdict::Pinned)
-                > count(Verdict::Claimed) + TOLERATED_SKIPS;
+                > count(Verdict::Frozen) + TOLERATED_SKIPS;
         for &(block, verdict) in offers {
             match verdict {
                 Verdict::Hit => self.touch(block, search.table),
-                // Claimed blocks too, so that they keep their place in the run if they are spared.
+                // Frozen blocks too, so that they keep their place in the run if they are spared.
                 _ if parking => self.park(block, verdict == Verdict::Skipped),
                 _ => {}
             }

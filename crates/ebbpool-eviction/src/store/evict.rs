@@ -4,10 +4,10 @@ use std::cell::Cell;
 
 use ebbpool_pool::{Demand, Reclaim};
 
-use super::remove::Departed;
+use super::remove::Unlinked;
 use super::{State, Store, backoff};
 use crate::order::{Backing, Request, Victims};
-use crate::table::{Claim, Pin};
+use crate::table::{Frozen, Pin};
 use crate::tier::DiskCopy;
 use crate::{BlockId, Departure, Key, StorageLevel};
 use ebbpool_sync::contain;
@@ -42,7 +42,7 @@ impl Drop for Nested {
 }
 
 enum Victim<K, V> {
-    Gone(Departed<K, V>),
+    Gone(Unlinked<K, V>),
     /// Still cached, and pinned by us while it is written.
     Unwritten(Pin<K, V>),
 }
@@ -58,7 +58,7 @@ pub(crate) struct Evicting<'a, K, V> {
 
 impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// Evicts neither blocks of `dataset` nor the block being `replaced`.
-    pub(crate) fn sparing(
+    pub(crate) fn excluding(
         &self,
         dataset: Option<u64>,
         replaced: Option<BlockId>,
@@ -67,7 +67,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     }
 
     fn for_others(&self) -> Evicting<'_, K, V> {
-        Evicting { inserting: false, ..self.sparing(None, None) }
+        Evicting { inserting: false, ..self.excluding(None, None) }
     }
 
     #[inline]
@@ -91,19 +91,19 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         inserting: bool,
     ) -> Result<(u64, u64), u64> {
         let mut state = if inserting { backoff::lock(&self.state) } else { self.state.lock() };
-        state.order.check_ceiling(request)?;
+        state.order.check_last_refusal(request)?;
         let mut victims = Victims::new();
         let bytes = self.select(&mut state, request, &mut victims)?;
         if !demand.confirm(bytes) {
-            state.order.spare(&self.table, &mut victims);
+            state.order.unfreeze(&self.table, &mut victims);
             return Ok((0, 0));
         }
-        let mut claims = victims.drain(..);
-        let first = claims.next().expect("a request is for at least a byte");
+        let mut run = victims.drain(..);
+        let first = run.next().expect("a request is for at least a byte");
         // Most runs are one block, and allocate nothing.
-        let (first, mut rest) = (self.evict_claimed(&mut state, first), Vec::new());
-        for claim in claims {
-            rest.push(self.evict_claimed(&mut state, claim));
+        let (first, mut rest) = (self.evict_frozen(&mut state, first), Vec::new());
+        for frozen in run {
+            rest.push(self.evict_frozen(&mut state, frozen));
         }
         drop(state);
 
@@ -121,15 +121,15 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     }
 
     #[inline]
-    fn evict_claimed(&self, state: &mut State<K, V>, claim: Claim) -> Victim<K, V> {
-        let block = claim.id();
+    fn evict_frozen(&self, state: &mut State<K, V>, frozen: Frozen) -> Victim<K, V> {
+        let block = frozen.id();
         if state.order.backing(block) == Backing::Unwritten {
-            state.order.start_leaving(block);
-            self.table.unclaim(claim);
+            state.order.start_writing(block);
+            self.table.unfreeze(frozen);
             Victim::Unwritten(self.table.pin(&state.ids, block))
         } else {
-            let leaving = self.withdraw(state, claim, Departure::Evicted);
-            Victim::Gone(self.unlink(state, leaving))
+            let invalidated = self.invalidate_frozen(state, frozen, Departure::Evicted);
+            Victim::Gone(self.unlink(state, invalidated))
         }
     }
 
@@ -152,14 +152,14 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             return self.unpin(pin);
         }
         let backing = if copy.is_some() { Backing::Written } else { Backing::None };
-        copy.into_iter().for_each(|copy| state.shelf.add(copy));
+        copy.into_iter().for_each(|copy| state.disk_index.add(copy));
         self.table.unpin(&mut state.ids, pin);
-        match self.table.claim(&state.ids, block, false) {
-            Ok(claim) => {
-                let leaving = self.withdraw(&mut state, claim, Departure::Evicted);
-                let departed = self.unlink(&mut state, leaving);
+        match self.table.freeze(&state.ids, block, false) {
+            Ok(frozen) => {
+                let invalidated = self.invalidate_frozen(&mut state, frozen, Departure::Evicted);
+                let unlinked = self.unlink(&mut state, invalidated);
                 drop(state);
-                self.dispose(departed)
+                self.dispose(unlinked)
             }
             Err(_) => {
                 state.order.stay(block, self.table.header(block), backing);
@@ -186,7 +186,7 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
             if let Err(exactly) = self.store.select(&mut state, &request, &mut victims) {
                 return exactly;
             }
-            state.order.spare(&self.store.table, &mut victims);
+            state.order.unfreeze(&self.store.table, &mut victims);
         }
         evictable.about.max(request.bytes)
     }

@@ -4,11 +4,11 @@ use std::ops::Deref;
 
 use ebbpool_pool::Account;
 
-use super::remove::Leaving;
+use super::remove::Invalidated;
 use super::{State, Store, backoff};
+use crate::charge::Charge;
 use crate::order::Backing;
-use crate::room::Room;
-use crate::table::{Glance, KeyHash};
+use crate::table::{KeyHash, Probe};
 use crate::tier::DiskCopy;
 use crate::{BlockId, CacheError, Departure, InsertError, Key, StorageLevel};
 
@@ -21,14 +21,14 @@ pub(crate) enum IfPresent {
 
 /// What is known of a block before it is stored.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Arrival {
+pub(crate) struct Metadata {
     pub(crate) hash: KeyHash,
     pub(crate) dataset: Option<u64>,
     pub(crate) weight: u64,
     pub(crate) level: StorageLevel,
 }
 
-impl Arrival {
+impl Metadata {
     pub(crate) fn backing(&self) -> Backing {
         if self.level == StorageLevel::MemoryOnly { Backing::None } else { Backing::Unwritten }
     }
@@ -36,34 +36,34 @@ impl Arrival {
 
 impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     #[inline]
-    pub(crate) fn arrival(
+    pub(crate) fn metadata(
         &self,
         key: &K,
         weight: u64,
         level: StorageLevel,
-    ) -> Result<Arrival, CacheError> {
+    ) -> Result<Metadata, CacheError> {
         if level != StorageLevel::MemoryOnly {
             self.tier()?;
         }
-        Ok(Arrival { hash: self.table.hash(key), dataset: self.dataset_of(key), weight, level })
+        Ok(Metadata { hash: self.table.hash(key), dataset: self.dataset_of(key), weight, level })
     }
 
     /// Stores a block wherever its level allows, and returns whether it did. It is paid for from
-    /// `room`, which grows if it must.
+    /// `charge`, which grows if it must.
     pub(crate) fn insert(
         &self,
         (key, value): (K, V),
         (weight, level): (u64, StorageLevel),
         if_present: IfPresent,
-        room: &mut Room<impl Deref<Target = Account>>,
+        charge: &mut Charge<impl Deref<Target = Account>>,
     ) -> Result<bool, InsertError<V>> {
-        let arrival = match self.arrival(&key, weight, level) {
-            Ok(arrival) => arrival,
+        let metadata = match self.metadata(&key, weight, level) {
+            Ok(metadata) => metadata,
             Err(error) => return Err(InsertError::new(value, error)),
         };
         let (key, value) = match level {
             StorageLevel::DiskOnly => (key, value),
-            _ => match self.insert_in_memory((key, value), &arrival, if_present, room) {
+            _ => match self.insert_in_memory((key, value), &metadata, if_present, charge) {
                 Ok(stored) => return Ok(stored),
                 Err((block, _)) if level == StorageLevel::MemoryAndDisk => block,
                 Err(((_, value), error)) => return Err(InsertError::new(value, error)),
@@ -71,25 +71,27 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         };
         match self.tier().and_then(|tier| tier.write(&value, weight)) {
             Ok(part) => {
-                Ok(self.shelve(DiskCopy::whole(key, arrival.hash, level, part), if_present))
+                Ok(self
+                    .insert_on_disk(DiskCopy::whole(key, metadata.hash, level, part), if_present))
             }
             Err(error) => Err(InsertError::new(value, error)),
         }
     }
 
     /// Makes `copy` the only value of its key, and returns whether it did.
-    pub(crate) fn shelve(&self, copy: DiskCopy<K, V>, if_present: IfPresent) -> bool {
+    pub(crate) fn insert_on_disk(&self, copy: DiskCopy<K, V>, if_present: IfPresent) -> bool {
         let hash = self.table.hash(&copy.key);
         let mut state = self.state.lock();
-        let traces = self.trace(&mut state, hash, &copy.key);
-        if if_present == IfPresent::Keep && traces.is_stored() {
+        let location = self.locate(&mut state, hash, &copy.key);
+        if if_present == IfPresent::Keep && location.is_stored() {
             return false;
         }
-        let retired = traces.block.map(|old| self.retire(&mut state, old, Departure::Replaced));
-        let remains = self.forget(&mut state, retired, traces);
-        state.shelf.add(copy);
+        let invalidated =
+            location.block.map(|old| self.invalidate(&mut state, old, Departure::Replaced));
+        let removed = self.remove_key(&mut state, invalidated, location);
+        state.disk_index.add(copy);
         drop(state);
-        self.release(self.clean_up(remains));
+        self.release(self.clean_up(removed));
         true
     }
 
@@ -99,39 +101,39 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     fn insert_in_memory(
         &self,
         block: (K, V),
-        arrival: &Arrival,
+        metadata: &Metadata,
         if_present: IfPresent,
-        room: &mut Room<impl Deref<Target = Account>>,
+        charge: &mut Charge<impl Deref<Target = Account>>,
     ) -> Result<bool, ((K, V), ebbpool_pool::Error)> {
-        let Arrival { hash, weight, dataset, .. } = *arrival;
-        let mut needed = if matches!(self.table.glance(hash), Glance::Absent) { weight } else { 0 };
+        let Metadata { hash, weight, dataset, .. } = *metadata;
+        let mut needed = if matches!(self.table.probe(hash), Probe::Absent) { weight } else { 0 };
         let mut old = None;
         loop {
-            if let Err(error) = room.grow_to(needed, &self.sparing(dataset, old)) {
+            if let Err(error) = charge.grow_to(needed, &self.excluding(dataset, old)) {
                 return Err((block, error));
             }
 
             let mut state = backoff::lock(&self.state);
-            let traces = self.trace(&mut state, hash, &block.0);
-            if if_present == IfPresent::Keep && traces.is_stored() {
+            let location = self.locate(&mut state, hash, &block.0);
+            if if_present == IfPresent::Keep && location.is_stored() {
                 return Ok(false);
             }
-            old = traces.block;
-            let leaving = match self.displace(&mut state, old, weight.saturating_sub(room.bytes()))
-            {
-                Ok(leaving) => leaving,
-                Err(credit) => {
-                    needed = weight - credit;
-                    continue;
-                }
-            };
+            old = location.block;
+            let invalidated =
+                match self.displace(&mut state, old, weight.saturating_sub(charge.bytes())) {
+                    Ok(invalidated) => invalidated,
+                    Err(credit) => {
+                        needed = weight - credit;
+                        continue;
+                    }
+                };
 
-            let inherited = room.spend(weight);
-            self.link(&mut state, block, arrival, arrival.backing(), old);
-            if traces.is_stored() || traces.flight.is_some() {
-                let remains = self.forget(&mut state, leaving, traces);
+            let inherited = charge.spend(weight);
+            self.link(&mut state, block, metadata, metadata.backing(), old);
+            if location.is_stored() || location.flight.is_some() {
+                let removed = self.remove_key(&mut state, invalidated, location);
                 drop(state);
-                self.release(self.clean_up(remains) - inherited);
+                self.release(self.clean_up(removed) - inherited);
             } else {
                 drop(state);
             }
@@ -140,7 +142,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         }
     }
 
-    /// Retires a key's `old` block if that frees the bytes `missing` for its new one. Otherwise
+    /// Invalidates a key's `old` block if that frees the bytes `missing` for its new one. Otherwise
     /// returns what it would free, which is less.
     #[inline]
     fn displace(
@@ -148,18 +150,18 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         state: &mut State<K, V>,
         old: Option<BlockId>,
         missing: u64,
-    ) -> Result<Option<Leaving<K, V>>, u64> {
+    ) -> Result<Option<Invalidated<K, V>>, u64> {
         if missing == 0 {
-            return Ok(old.map(|old| self.retire(state, old, Departure::Replaced)));
+            return Ok(old.map(|old| self.invalidate(state, old, Departure::Replaced)));
         }
         let old = old.ok_or(0_u64)?;
-        let claim = self.table.claim(&state.ids, old, false).map_err(|_| 0_u64)?;
+        let frozen = self.table.freeze(&state.ids, old, false).map_err(|_| 0_u64)?;
         let weight = self.table.header(old).weight();
         if weight < missing {
-            self.table.unclaim(claim);
+            self.table.unfreeze(frozen);
             return Err(weight);
         }
-        Ok(Some(self.withdraw(state, claim, Departure::Replaced)))
+        Ok(Some(self.invalidate_frozen(state, frozen, Departure::Replaced)))
     }
 
     /// Adds a block that has been paid for to the index and the order.
@@ -168,14 +170,14 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         &self,
         state: &mut State<K, V>,
         block: (K, V),
-        arrival: &Arrival,
+        metadata: &Metadata,
         backing: Backing,
         replaces: Option<BlockId>,
     ) -> BlockId {
         self.report_own_hits(state);
         let (id, header) =
-            self.table.link(&mut state.ids, (arrival.hash, arrival.weight), block, replaces);
-        state.order.insert(id, header, arrival.dataset, backing);
+            self.table.link(&mut state.ids, (metadata.hash, metadata.weight), block, replaces);
+        state.order.insert(id, header, metadata.dataset, backing);
         id
     }
 }

@@ -5,10 +5,10 @@ use std::hash::Hash;
 
 use ebbpool_sync::CachePadded;
 
-use super::{State, Store};
+use super::{Handle, State, Store};
+use crate::BlockId;
 use crate::hits::HitLog;
-use crate::table::{Glance, InFlux, KeyHash, Pin, Row};
-use crate::{BlockId, Handle};
+use crate::table::{KeyHash, Probe, RecordId, Unsettled};
 
 impl<K, V> Store<K, V> {
     /// Pins `key`'s block, and records the hit or the miss.
@@ -19,14 +19,14 @@ impl<K, V> Store<K, V> {
         Q: Hash + Eq + ?Sized,
     {
         let log = self.logs.get().unwrap_or_else(|| self.first_log());
-        let Some(pin) = self.look_up(key, Some(log.row)) else {
+        let Some(block) = self.look_up(key, Some(log.record)) else {
             log.count_miss();
             return None;
         };
-        if let Some(batch) = log.log_hit(pin.id()) {
-            self.end_batch(log, batch, pin.id());
+        if let Some(batch) = log.log_hit(Handle::id(&block)) {
+            self.end_batch(log, batch, Handle::id(&block));
         }
-        Some(Handle::new(self, pin))
+        Some(block)
     }
 
     /// Pins `key`'s block, and records nothing.
@@ -35,65 +35,65 @@ impl<K, V> Store<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        Some(Handle::new(self, self.look_up(key, None)?))
+        self.look_up(key, None)
     }
 
     #[inline(always)]
-    fn look_up<Q>(&self, key: &Q, reader: Option<Row>) -> Option<Pin<K, V>>
+    fn look_up<Q>(&self, key: &Q, reader: Option<RecordId>) -> Option<Handle<K, V>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
         let hash = self.table.hash(key);
-        Some(match self.table.glance(hash) {
-            Glance::Likely(id) if let Some(pin) = self.try_pin(id, hash, key, reader) => pin,
-            Glance::Absent => return None,
+        Some(match self.table.probe(hash) {
+            Probe::Likely(id) if let Some(block) = self.pin_if_key(id, hash, key, reader) => block,
+            Probe::Absent => return None,
             _ => self.search(hash, key, reader)?,
         })
     }
 
     /// Pins the block `id` if it is `key`'s.
     #[inline(always)]
-    fn try_pin<Q>(
+    fn pin_if_key<Q>(
         &self,
         id: BlockId,
         hash: KeyHash,
         key: &Q,
-        reader: Option<Row>,
-    ) -> Option<Pin<K, V>>
+        reader: Option<RecordId>,
+    ) -> Option<Handle<K, V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        // A handle, in case `Eq` panics.
-        let block = Handle::new(self, self.table.try_pin(id, hash, reader)?);
-        (Handle::key(&block).borrow() == key).then(|| Handle::into_pin(block))
+        self.try_pin(id, hash, reader).filter(|block| Handle::key(block).borrow() == key)
     }
 
     #[cold]
-    fn search<Q>(&self, hash: KeyHash, key: &Q, reader: Option<Row>) -> Option<Pin<K, V>>
+    fn search<Q>(&self, hash: KeyHash, key: &Q, reader: Option<RecordId>) -> Option<Handle<K, V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.table.search(hash, |id| self.try_pin(id, hash, key, reader)).unwrap_or_else(|InFlux| {
-            // A claim may be undone, or a new value may follow, so this is not yet a miss.
-            let state = self.state.lock();
-            let id = self.table.find(&state.ids, hash, key)?;
-            Some(self.table.try_pin(id, hash, reader).expect("nothing is claimed outside the lock"))
-        })
+        self.table.search(hash, |id| self.pin_if_key(id, hash, key, reader)).unwrap_or_else(
+            |Unsettled| {
+                // A freeze may be undone, or a new value may follow, so this is not yet a miss.
+                let state = self.state.lock();
+                let id = self.table.find(&state.ids, hash, key)?;
+                Some(self.try_pin(id, hash, reader).expect("nothing is frozen outside the lock"))
+            },
+        )
     }
 
     #[cold]
     fn first_log(&self) -> &CachePadded<HitLog> {
-        self.logs.get_or(|| HitLog::new(self.table.seats.admit()).into())
+        self.logs.get_or(|| HitLog::new(self.table.hazards.register()).into())
     }
 
     /// Shares a sample of the blocks that are hit, and tells the evictor of a thread's hits unless
     /// that would mean waiting.
     #[cold]
     fn end_batch(&self, log: &HitLog, batch: u64, last: BlockId) {
-        if self.table.seats.is_worth_sharing(batch) {
+        if self.table.hazards.is_worth_sharing(batch) {
             self.table.header(last).share();
         }
         if !self.defers_hits
@@ -113,7 +113,7 @@ impl<K, V> Store<K, V> {
     pub(super) fn report_all_hits(&self, state: &mut State<K, V>) {
         if !self.defers_hits {
             // Left to end by itself, the iterator would look for threads that there never were.
-            let logs = self.logs.iter().take(self.table.seats.readers());
+            let logs = self.logs.iter().take(self.table.hazards.readers());
             logs.for_each(|log| self.report(state, log));
         }
     }

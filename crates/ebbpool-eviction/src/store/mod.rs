@@ -6,6 +6,8 @@
 
 mod backoff;
 mod evict;
+mod flight;
+mod handle;
 mod insert;
 mod lookup;
 mod remove;
@@ -17,13 +19,15 @@ use std::sync::{Arc, Weak};
 use ebbpool_pool::{Account, Pool};
 use ebbpool_sync::{CachePadded, Mutex};
 
-pub(crate) use self::insert::{Arrival, IfPresent};
+use self::flight::Flights;
+pub(crate) use self::flight::{Entry, FlightId, Waiter};
+pub use self::handle::Handle;
+pub(crate) use self::insert::{IfPresent, Metadata};
 pub use self::remove::Removal;
-use crate::flight::{Flights, Ticket};
 use crate::hits::HitLogs;
 use crate::order::Order;
 use crate::table::{Ids, KeyHash, Table};
-use crate::tier::{DiskCopy, Shelf, Tier};
+use crate::tier::{DiskCopy, DiskIndex, Tier};
 use crate::{BlockId, CacheError, CacheStats, Departure, Evictor, Key};
 
 pub(crate) type DatasetOf<K> = Box<dyn Fn(&K) -> Option<u64> + Send + Sync>;
@@ -50,7 +54,7 @@ pub(crate) struct Store<K, V> {
 pub(crate) struct State<K, V> {
     pub(crate) ids: Ids,
     pub(crate) order: Order,
-    pub(crate) shelf: Shelf<K, V>,
+    pub(crate) disk_index: DiskIndex<K, V>,
     pub(crate) flights: Flights<K, V>,
     evictions: u64,
     evicted_bytes: u64,
@@ -62,13 +66,13 @@ pub(crate) struct State<K, V> {
 }
 
 /// Everything that the cache has under one key.
-pub(crate) struct Traces<K, V> {
+pub(crate) struct Location<K, V> {
     pub(crate) block: Option<BlockId>,
     pub(crate) copy: Option<Arc<DiskCopy<K, V>>>,
-    pub(crate) flight: Option<Ticket>,
+    pub(crate) flight: Option<FlightId>,
 }
 
-impl<K, V> Traces<K, V> {
+impl<K, V> Location<K, V> {
     pub(crate) fn is_stored(&self) -> bool {
         self.block.is_some() || self.copy.is_some()
     }
@@ -84,7 +88,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let state = State {
             ids: Ids::default(),
             order: Order::new(evictor),
-            shelf: Shelf::default(),
+            disk_index: DiskIndex::default(),
             flights: Flights::default(),
             evictions: 0,
             evicted_bytes: 0,
@@ -134,15 +138,20 @@ impl<K, V> Store<K, V> {
     /// Looks `key` up everywhere. This is the last time that a change runs the key's `Eq`, so a
     /// panic there leaves nothing half done.
     #[inline]
-    pub(crate) fn trace<Q>(&self, state: &mut State<K, V>, hash: KeyHash, key: &Q) -> Traces<K, V>
+    pub(crate) fn locate<Q>(
+        &self,
+        state: &mut State<K, V>,
+        hash: KeyHash,
+        key: &Q,
+    ) -> Location<K, V>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        Traces {
+        Location {
             block: self.table.find(&state.ids, hash, key),
-            copy: state.shelf.find(hash, key),
-            flight: state.flights.find(hash, key).map(|flight| flight.ticket),
+            copy: state.disk_index.find(hash, key),
+            flight: state.flights.find(hash, key).map(|flight| flight.flight_id),
         }
     }
 
@@ -163,8 +172,8 @@ impl<K, V> Store<K, V> {
             bytes: state.order.bytes,
             evictions: state.evictions,
             evicted_bytes: state.evicted_bytes,
-            disk_blocks: state.shelf.copies().len() as u64,
-            disk_bytes: state.shelf.bytes(),
+            disk_blocks: state.disk_index.copies().len() as u64,
+            disk_bytes: state.disk_index.bytes(),
             evictor_faults: state.order.evictor_faults,
             ..stats
         }

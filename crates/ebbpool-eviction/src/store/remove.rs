@@ -4,9 +4,9 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use super::{State, Store, Traces};
-use crate::flight::Flight;
-use crate::table::{Claim, Pin, Retired, Unpinned};
+use super::flight::Flight;
+use super::{Location, State, Store};
+use crate::table::{Access, Frozen, Pin, Unpinned};
 use crate::tier::DiskCopy;
 use crate::{BlockId, Departure};
 use ebbpool_sync::contain;
@@ -25,16 +25,16 @@ pub enum Removal {
 
 /// A block that is still in the index, and nowhere else. It goes to [`Store::unlink`].
 #[must_use]
-pub(super) struct Leaving<K, V> {
+pub(super) struct Invalidated<K, V> {
     id: BlockId,
-    block: Retired<K, V>,
+    block: Access<K, V>,
     weight: u64,
     why: Departure,
 }
 
 /// A block that has left the cache and is still charged. It goes to [`Store::dispose`].
 #[must_use]
-pub(super) struct Departed<K, V> {
+pub(super) struct Unlinked<K, V> {
     content: Content<K, V>,
     weight: u64,
     why: Departure,
@@ -47,8 +47,8 @@ enum Content<K, V> {
 
 /// All that a key left behind, on its way out of the lock. It goes to [`Store::clean_up`].
 #[must_use]
-pub(super) struct Remains<K, V> {
-    block: Option<Departed<K, V>>,
+pub(super) struct Removed<K, V> {
+    block: Option<Unlinked<K, V>>,
     _copy: Option<Arc<DiskCopy<K, V>>>,
     _flight: Option<Flight<K, V>>,
 }
@@ -61,18 +61,18 @@ impl<K, V> Store<K, V> {
     {
         let hash = self.table.hash(key);
         let mut state = self.state.lock();
-        let traces = self.trace(&mut state, hash, key);
-        let outcome = if traces.is_stored() { Removal::Removed } else { Removal::Absent };
-        let retired = match traces.block {
-            Some(block) if !even_if_pinned => match self.table.claim(&state.ids, block, false) {
-                Ok(claim) => Some(self.withdraw(&mut state, claim, Departure::Removed)),
+        let location = self.locate(&mut state, hash, key);
+        let outcome = if location.is_stored() { Removal::Removed } else { Removal::Absent };
+        let invalidated = match location.block {
+            Some(block) if !even_if_pinned => match self.table.freeze(&state.ids, block, false) {
+                Ok(frozen) => Some(self.invalidate_frozen(&mut state, frozen, Departure::Removed)),
                 Err(_) => return Removal::Pinned,
             },
-            block => block.map(|block| self.retire(&mut state, block, Departure::Removed)),
+            block => block.map(|block| self.invalidate(&mut state, block, Departure::Removed)),
         };
-        let remains = self.forget(&mut state, retired, traces);
+        let removed = self.remove_key(&mut state, invalidated, location);
         drop(state);
-        self.release(self.clean_up(remains));
+        self.release(self.clean_up(removed));
         outcome
     }
 
@@ -83,13 +83,13 @@ impl<K, V> Store<K, V> {
     {
         let hash = self.table.hash(&copy.key);
         let mut state = self.state.lock();
-        let traces = Traces { flight: None, ..self.trace(&mut state, hash, &copy.key) };
-        if traces.copy.as_ref().is_some_and(|current| Arc::ptr_eq(current, copy)) {
-            let retired =
-                traces.block.map(|block| self.retire(&mut state, block, Departure::Removed));
-            let remains = self.forget(&mut state, retired, traces);
+        let location = Location { flight: None, ..self.locate(&mut state, hash, &copy.key) };
+        if location.copy.as_ref().is_some_and(|current| Arc::ptr_eq(current, copy)) {
+            let invalidated =
+                location.block.map(|block| self.invalidate(&mut state, block, Departure::Removed));
+            let removed = self.remove_key(&mut state, invalidated, location);
             drop(state);
-            self.release(self.clean_up(remains));
+            self.release(self.clean_up(removed));
         }
     }
 
@@ -98,90 +98,94 @@ impl<K, V> Store<K, V> {
         let mut state = self.state.lock();
         let blocks: Vec<_> = state.order.blocks_from(0).collect();
         let depart = |block| {
-            let leaving = self.retire(&mut state, block, Departure::Removed);
-            self.unlink(&mut state, leaving)
+            let invalidated = self.invalidate(&mut state, block, Departure::Removed);
+            self.unlink(&mut state, invalidated)
         };
-        let departed: Vec<_> = blocks.into_iter().map(depart).collect();
-        let _shelf = std::mem::take(&mut state.shelf);
+        let unlinked: Vec<_> = blocks.into_iter().map(depart).collect();
+        let _disk_index = std::mem::take(&mut state.disk_index);
         let _flights = state.flights.end_all();
         state.closed |= closing;
         let _last_reference = state.finished();
         drop(state);
 
-        self.release(departed.into_iter().map(|block| self.dispose(block)).sum());
+        self.release(unlinked.into_iter().map(|block| self.dispose(block)).sum());
     }
 
     /// The first step of a departure: the block can no longer be pinned or chosen.
-    pub(super) fn retire(
+    pub(super) fn invalidate(
         &self,
         state: &mut State<K, V>,
         block: BlockId,
         why: Departure,
-    ) -> Leaving<K, V> {
-        let retired = self.table.retire(&state.ids, block);
-        self.leaving(state, block, retired, why)
+    ) -> Invalidated<K, V> {
+        let invalidated = self.table.invalidate(&state.ids, block);
+        self.untrack(state, block, invalidated, why)
     }
 
-    /// [`retire`](Self::retire), for a block that has been claimed.
+    /// [`invalidate`](Self::invalidate), for a block that has been frozen.
     #[inline]
-    pub(super) fn withdraw(
+    pub(super) fn invalidate_frozen(
         &self,
         state: &mut State<K, V>,
-        claim: Claim,
+        frozen: Frozen,
         why: Departure,
-    ) -> Leaving<K, V> {
-        self.leaving(state, claim.id(), Retired::Claimed(claim), why)
+    ) -> Invalidated<K, V> {
+        self.untrack(state, frozen.id(), Access::Frozen(frozen), why)
     }
 
     #[inline]
-    fn leaving(
+    fn untrack(
         &self,
         state: &mut State<K, V>,
         id: BlockId,
-        block: Retired<K, V>,
+        block: Access<K, V>,
         why: Departure,
-    ) -> Leaving<K, V> {
+    ) -> Invalidated<K, V> {
         let weight = self.table.header(id).weight();
         state.order.remove(id, weight, why);
         if why == Departure::Evicted {
             state.evictions += 1;
             state.evicted_bytes = state.evicted_bytes.saturating_add(weight);
         }
-        Leaving { id, block, weight, why }
+        Invalidated { id, block, weight, why }
     }
 
     /// The second step: the block leaves the index.
     #[inline]
-    pub(super) fn unlink(&self, state: &mut State<K, V>, leaving: Leaving<K, V>) -> Departed<K, V> {
-        let content = match leaving.block {
-            Retired::Claimed(claim) => Content::Owned(self.table.take(&mut state.ids, claim)),
-            Retired::Orphaned(pin) => {
-                self.table.unlink(&mut state.ids, leaving.id);
+    pub(super) fn unlink(
+        &self,
+        state: &mut State<K, V>,
+        invalidated: Invalidated<K, V>,
+    ) -> Unlinked<K, V> {
+        let content = match invalidated.block {
+            Access::Frozen(frozen) => Content::Owned(self.table.take(&mut state.ids, frozen)),
+            Access::Pinned(pin) => {
+                self.table.unlink(&mut state.ids, invalidated.id);
                 Content::Pinned(pin)
             }
         };
-        Departed { content, weight: leaving.weight, why: leaving.why }
+        Unlinked { content, weight: invalidated.weight, why: invalidated.why }
     }
 
-    /// Erases a key's traces. `leaving` is its block in memory.
-    pub(super) fn forget(
+    /// Removes all that a key has. `invalidated` is its block in memory.
+    pub(super) fn remove_key(
         &self,
         state: &mut State<K, V>,
-        leaving: Option<Leaving<K, V>>,
-        traces: Traces<K, V>,
-    ) -> Remains<K, V> {
-        Remains {
-            block: leaving.map(|leaving| self.unlink(state, leaving)),
-            _copy: traces.copy.inspect(|copy| state.shelf.remove(copy)),
-            _flight: traces.flight.and_then(|ticket| state.flights.end(ticket)),
+        invalidated: Option<Invalidated<K, V>>,
+        location: Location<K, V>,
+    ) -> Removed<K, V> {
+        Removed {
+            block: invalidated.map(|invalidated| self.unlink(state, invalidated)),
+            _copy: location.copy.inspect(|copy| state.disk_index.remove(copy)),
+            _flight: location.flight.and_then(|flight_id| state.flights.end(flight_id)),
         }
     }
 
     /// [`dispose`](Self::dispose), for all that a key left behind.
     #[must_use]
-    pub(super) fn clean_up(&self, mut remains: Remains<K, V>) -> u64 {
-        let freed = remains.block.take().map_or(0, |block| self.dispose(block));
-        contain(|| drop(remains));
+    pub(super) fn clean_up(&self, mut removed: Removed<K, V>) -> u64 {
+        let freed = removed.block.take().map_or(0, |block| self.dispose(block));
+        contain(|| drop(removed));
         freed
     }
 
@@ -189,7 +193,7 @@ impl<K, V> Store<K, V> {
     /// handles. Returns the bytes that were freed, which are still charged.
     #[must_use]
     #[inline]
-    pub(super) fn dispose(&self, block: Departed<K, V>) -> u64 {
+    pub(super) fn dispose(&self, block: Unlinked<K, V>) -> u64 {
         if let Some(listener) = &self.hooks.listener {
             let (key, value) = match &block.content {
                 Content::Owned(content) => content,

@@ -1,12 +1,10 @@
 //! An array that grows without moving, so that readers need no lock.
 
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use ebbpool_sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use ebbpool_sync::atomic::{AtomicPtr, AtomicUsize};
+use ebbpool_sync::{IS_MODEL, Mutex};
 
-use ebbpool_sync::IS_MODEL;
-
-const CHUNK: usize = if IS_MODEL { 8 } else { 512 };
+const CHUNK: usize = if IS_MODEL { 4 } else { 512 };
 
 /// It starts with one chunk, and frees nothing until it is dropped.
 pub(super) struct Chunks<T> {
@@ -18,7 +16,7 @@ pub(super) struct Chunks<T> {
 }
 
 /// The start of a chunk. It never changes; the atomic only makes it `Send` and `Sync`.
-type Start<T> = AtomicPtr<T>;
+type Start<T> = std::sync::atomic::AtomicPtr<T>;
 
 struct Allocations<T> {
     chunks: Vec<Vec<T>>,
@@ -34,7 +32,8 @@ impl<T: Default> Chunks<T> {
     pub(super) fn new() -> Self {
         let (chunks, directory, outgrown) = Default::default();
         let allocations = Mutex::new(Allocations { chunks, directory, outgrown });
-        let this = Self { len: 0.into(), directory: AtomicPtr::default(), allocations };
+        let this =
+            Self { len: 0.into(), directory: AtomicPtr::new(std::ptr::null_mut()), allocations };
         this.grow_for(0);
         this
     }
@@ -60,7 +59,7 @@ impl<T: Default> Chunks<T> {
 
     #[cold]
     fn add_chunk(&self) {
-        let mut allocations = self.allocations.lock().expect("nothing panics under this lock");
+        let mut allocations = self.allocations.lock();
         let Allocations { chunks, directory, outgrown } = &mut *allocations;
         if directory.len() == directory.capacity() {
             let mut larger = Vec::with_capacity(2 * directory.len() + 1);

@@ -9,7 +9,7 @@ use super::KeyHash;
 
 /// Bits 0..28: the counted pins. They are also the block's reference count.
 const PINS: u64 = (1 << 28) - 1;
-/// The block may also be pinned from [seats](super::seats). Set by a reader, unless the block
+/// The block may also be pinned by [hazard pointers](super::hazards). Set by a reader, unless the block
 /// is watched. Cleared under the cache's lock, whose holder goes on to count those pins.
 const SHARED: u64 = 1 << 28;
 /// The block is its key's current value and may be pinned. Changed only under the cache's lock.
@@ -28,7 +28,7 @@ const HASH_SHIFT: u32 = 32;
 /// | --- | --- | --- |
 /// | set | any | a cached block |
 /// | clear | some | an orphan: a block that has left the cache, kept by its handles |
-/// | clear | none | vacant, or claimed by the holder of the cache's lock |
+/// | clear | none | vacant, or frozen by the holder of the cache's lock |
 #[derive(Debug, Default)]
 pub(crate) struct Header {
     word: AtomicU64,
@@ -48,7 +48,7 @@ impl Word {
     }
 
     #[inline]
-    pub(crate) fn may_have_seats(self) -> bool {
+    pub(crate) fn may_have_hazards(self) -> bool {
         self.0 & SHARED != 0
     }
 
@@ -59,9 +59,9 @@ impl Word {
     }
 }
 
-/// Why a block could not be claimed.
+/// Why a block could not be frozen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kept {
+pub(crate) enum Busy {
     /// It is pinned, and now watched.
     Pinned,
     /// It had been hit, and the bit is now clear.
@@ -69,10 +69,10 @@ pub(crate) enum Kept {
 }
 
 /// What a block is left as by an unpin under the cache's lock.
-pub(super) enum Left {
+pub(super) enum AfterUnpin {
     Pinned,
     Evictable,
-    Claimed,
+    Frozen,
 }
 
 #[inline]
@@ -118,7 +118,7 @@ impl Header {
         self.word.store(WATCHED | 1, Relaxed);
     }
 
-    /// SeqCst: see [`seats`](super::seats). It also acquires the key and the value.
+    /// SeqCst: see [`hazards`](super::hazards). It also acquires the key and the value.
     #[inline]
     pub(crate) fn load(&self) -> Word {
         Word(self.word.load(SeqCst))
@@ -137,7 +137,7 @@ impl Header {
         false
     }
 
-    /// Lets later hits take seats. The caller has a pin.
+    /// Lets later hits use hazard pointers. The caller has a pin.
     pub(crate) fn share(&self) {
         let shared = |word| (word & (LIVE | SHARED | WATCHED) == LIVE).then_some(word | SHARED);
         // Relaxed: this continues the release sequence of `publish`.
@@ -154,56 +154,56 @@ impl Header {
     #[inline]
     pub(super) fn unpin_unwatched(&self) -> bool {
         let unpinned = |word: u64| (word & (WATCHED | PINS) != WATCHED | 1).then(|| word - 1);
-        // Release: pairs with the Acquire of whoever claims the block, so that our reads of the
+        // Release: pairs with the Acquire of whoever freezes the block, so that our reads of the
         // value happen before it is dropped.
         self.word.fetch_update(Release, Relaxed, unpinned).is_ok()
     }
 
     /// Drops any pin. The caller holds the cache's lock.
-    pub(super) fn unpin(&self) -> Left {
+    pub(super) fn unpin(&self) -> AfterUnpin {
         let before =
             self.update(|word| if word & PINS == 1 { (word - 1) & !WATCHED } else { word - 1 });
         match (before & PINS, before & LIVE) {
-            (1, 0) => Left::Claimed,
-            (1, _) => Left::Evictable,
-            _ => Left::Pinned,
+            (1, 0) => AfterUnpin::Frozen,
+            (1, _) => AfterUnpin::Evictable,
+            _ => AfterUnpin::Pinned,
         }
     }
 
     /// Makes an unpinned block ours alone. The caller holds the cache's lock.
     #[inline]
-    pub(super) fn claim(&self, heed_hit: bool, count_seated: impl Fn()) -> Result<(), Kept> {
+    pub(super) fn freeze(&self, second_chance: bool, count_hazards: impl Fn()) -> Result<(), Busy> {
         let verdict = |word: u64| match word {
-            _ if heed_hit && word & HIT != 0 => (word & !HIT, Some(Err(Kept::Hit))),
+            _ if second_chance && word & HIT != 0 => (word & !HIT, Some(Err(Busy::Hit))),
             _ if word & SHARED != 0 => (word & !SHARED, None),
-            _ if word & PINS != 0 => (word | WATCHED, Some(Err(Kept::Pinned))),
+            _ if word & PINS != 0 => (word | WATCHED, Some(Err(Busy::Pinned))),
             _ => (word & !LIVE, Some(Ok(()))),
         };
         loop {
             let before = self.update(|word| verdict(word).0);
-            assert!(before & LIVE != 0, "claimed a block that is not cached");
+            assert!(before & LIVE != 0, "froze a block that is not cached");
             match verdict(before).1 {
                 Some(outcome) => return outcome,
-                None => count_seated(),
+                None => count_hazards(),
             }
         }
     }
 
-    /// Undoes a claim. Nobody else writes to a claimed word.
-    pub(super) fn unclaim(&self) {
+    /// Undoes a freeze. Nobody else writes to a frozen word.
+    pub(super) fn unfreeze(&self) {
         self.word.store(self.word.load(Relaxed) | LIVE, Release);
     }
 
-    /// Claims the block if it is certainly unpinned and returns true. Otherwise makes it an orphan,
+    /// Freezes the block if it is certainly unpinned and returns true. Otherwise makes it an orphan,
     /// with one more pin for the caller, who holds the cache's lock.
-    pub(super) fn retire(&self, count_seated: impl Fn()) -> bool {
+    pub(super) fn invalidate(&self, count_hazards: impl Fn()) -> bool {
         let before = self.update(|word| match word & (PINS | SHARED) {
             0 => word & !LIVE,
             _ => with_one_more_pin(word) & !(LIVE | SHARED) | WATCHED,
         });
-        assert!(before & LIVE != 0, "retired a block that is not cached");
+        assert!(before & LIVE != 0, "invalidated a block that is not cached");
         if before & SHARED != 0 {
-            count_seated();
+            count_hazards();
         }
         before & (PINS | SHARED) == 0
     }

@@ -15,7 +15,7 @@ use ebbpool_sync::{ForeignLock, HashState};
 use smallvec::SmallVec;
 
 use super::chunks::Chunks;
-use super::{InFlux, KeyHash};
+use super::{KeyHash, Unsettled};
 use crate::BlockId;
 
 /// With four ids to seven ways, about one block in fifty overflows just before a doubling.
@@ -71,7 +71,7 @@ impl Bucket {
 }
 
 /// What one look at a bucket shows.
-pub(crate) enum Glance {
+pub(crate) enum Probe {
     Likely(BlockId),
     Absent,
     Unsure,
@@ -96,16 +96,16 @@ impl Index {
 
     /// Wait-free.
     #[inline]
-    pub(super) fn glance(&self, hash: KeyHash) -> Glance {
+    pub(super) fn probe(&self, hash: KeyHash) -> Probe {
         let capacity = self.capacity.load(Acquire);
         let bucket = self.bucket(hash, capacity);
         let least = bucket.decode(hash).fold(u32::MAX, u32::min);
         if least < capacity {
-            Glance::Likely(BlockId::new(least))
+            Probe::Likely(BlockId::new(least))
         } else if bucket.overflowed.load(Acquire) == 0 && self.capacity.load(Relaxed) == capacity {
-            Glance::Absent
+            Probe::Absent
         } else {
-            Glance::Unsure
+            Probe::Unsure
         }
     }
 
@@ -117,7 +117,7 @@ impl Index {
         &self,
         hash: KeyHash,
         test: impl FnMut(BlockId) -> Option<R>,
-    ) -> Result<Option<R>, InFlux> {
+    ) -> Result<Option<R>, Unsettled> {
         let capacity = self.capacity.load(Acquire);
         let bucket = self.bucket(hash, capacity);
         let mut candidates = Overflow::new();
@@ -129,7 +129,7 @@ impl Index {
         if candidates.is_empty() && self.capacity.load(Relaxed) == capacity {
             return Ok(None);
         }
-        candidates.into_iter().find_map(test).map(Some).ok_or(InFlux)
+        candidates.into_iter().find_map(test).map(Some).ok_or(Unsettled)
     }
 
     #[inline]

@@ -5,16 +5,16 @@
 //! the `cache` benchmark measures it.
 //!
 //! A slot's content may be read by whoever has a [`Pin`] on it, or holds the cache's lock and finds
-//! it live. It is emptied only through a [`Claim`] or by its last pin. Methods that take [`Ids`]
+//! it live. It is emptied only through a [`Frozen`] or by its last pin. Methods that take [`Ids`]
 //! run under the cache's lock, which is where the one `Ids` of a table is kept.
 
 #![expect(unsafe_code, reason = "a block's pin count is also its reference count")]
 
 mod chunks;
+mod hazards;
 mod header;
 mod index;
 mod pin;
-mod seats;
 mod slots;
 
 use std::borrow::Borrow;
@@ -22,13 +22,13 @@ use std::hash::{BuildHasher, Hash};
 
 use ebbpool_sync::HashState;
 
-use self::header::Left;
-pub(crate) use self::header::{Header, Kept};
-pub(crate) use self::index::Glance;
+use self::hazards::Hazards;
+pub(crate) use self::hazards::RecordId;
+use self::header::AfterUnpin;
+pub(crate) use self::header::{Busy, Header};
 use self::index::Index;
+pub(crate) use self::index::Probe;
 pub(crate) use self::pin::Pin;
-pub(crate) use self::seats::Row;
-use self::seats::Seats;
 use self::slots::{SlotRef, Slots};
 use crate::BlockId;
 
@@ -58,21 +58,21 @@ impl Ids {
     }
 }
 
-/// The sole right to a block that is still in the index.
+/// The sole right to a block that is still in the index: it has no pins, and can get none.
 #[derive(Debug)]
-#[must_use = "a claimed block can be neither read nor evicted"]
-pub(crate) struct Claim(BlockId);
+#[must_use = "a frozen block can be neither read nor evicted"]
+pub(crate) struct Frozen(BlockId);
 
-impl Claim {
+impl Frozen {
     pub(crate) fn id(&self) -> BlockId {
         self.0
     }
 }
 
-/// A block that can no longer be pinned by its key, but is still in the index.
-pub(crate) enum Retired<K, V> {
-    Claimed(Claim),
-    Orphaned(Pin<K, V>),
+/// How the cache holds a block that can no longer be pinned by its key, but is still in the index.
+pub(crate) enum Access<K, V> {
+    Frozen(Frozen),
+    Pinned(Pin<K, V>),
 }
 
 /// The outcome of [`Table::unpin`].
@@ -82,16 +82,16 @@ pub(crate) enum Unpinned<K, V> {
     Freed((K, V)),
 }
 
-/// The key may have a block that is claimed, or being replaced or moved. Ask again under the
+/// The key may have a block that is frozen, or being replaced or moved. Ask again under the
 /// cache's lock.
 #[derive(Debug)]
-pub(crate) struct InFlux;
+pub(crate) struct Unsettled;
 
 pub(crate) struct Table<K, V> {
     hasher: HashState,
     index: Index,
     slots: Slots<(K, V)>,
-    pub(crate) seats: Seats,
+    pub(crate) hazards: Hazards,
 }
 
 impl<K, V> Table<K, V> {
@@ -100,7 +100,7 @@ impl<K, V> Table<K, V> {
             hasher: HashState::default(),
             index: Index::new(),
             slots: Slots::new(),
-            seats: Seats::new(),
+            hazards: Hazards::new(),
         }
     }
 
@@ -115,8 +115,8 @@ impl<K, V> Table<K, V> {
     }
 
     #[inline]
-    pub(crate) fn glance(&self, hash: KeyHash) -> Glance {
-        self.index.glance(hash)
+    pub(crate) fn probe(&self, hash: KeyHash) -> Probe {
+        self.index.probe(hash)
     }
 
     /// See [`Index::search`].
@@ -124,34 +124,34 @@ impl<K, V> Table<K, V> {
         &self,
         hash: KeyHash,
         test: impl FnMut(BlockId) -> Option<R>,
-    ) -> Result<Option<R>, InFlux> {
+    ) -> Result<Option<R>, Unsettled> {
         self.index.search(hash, test)
     }
 
     /// Pins the slot if it has a cached block with this hash. Lock-free.
     ///
-    /// With the `reader`'s row this is a hit, which marks the block or else takes a seat.
+    /// With the `reader`'s record this is a hit, which marks the block or else sets a hazard pointer.
     #[inline(always)]
     pub(crate) fn try_pin(
         &self,
         id: BlockId,
         hash: KeyHash,
-        reader: Option<Row>,
+        reader: Option<RecordId>,
     ) -> Option<Pin<K, V>> {
         let (header, slot) = self.slots.get(id)?;
         let word = header.load();
         let pinned = if word.is_shared(hash)
-            && let Some(seat) = reader.and_then(|row| self.seats.take(row, id))
+            && let Some(hazard) = reader.and_then(|record| self.hazards.protect(record, id))
         {
             if header.load().is_shared(hash) {
                 // SAFETY: those are the two steps.
-                return Some(unsafe { Pin::seated(id, slot, seat) });
+                return Some(unsafe { Pin::protected(id, slot, hazard) });
             }
-            seat.leave()
+            hazard.clear()
         } else {
             header.pin(word, hash, reader.is_some())
         };
-        // SAFETY: we have added a pin, or have been given one while we were seated.
+        // SAFETY: we have added a pin, or have been given one for our hazard pointer.
         pinned.then(|| unsafe { Pin::counted(id, slot) })
     }
 
@@ -172,14 +172,14 @@ impl<K, V> Table<K, V> {
             // SAFETY: a live slot is filled, and we hold the cache's lock.
             (unsafe { slot.content() }.0.borrow() == key).then_some(id)
         };
-        match self.glance(hash) {
-            Glance::Absent => None,
-            Glance::Likely(id) if holds_key(id).is_some() => Some(id),
+        match self.probe(hash) {
+            Probe::Absent => None,
+            Probe::Likely(id) if holds_key(id).is_some() => Some(id),
             _ => self.search(hash, holds_key).unwrap_or(None),
         }
     }
 
-    /// Adds a block, in the place of the one that it `replaces`, which has been retired or claimed.
+    /// Adds a block, in the place of the one that it `replaces`, which has been invalidated or frozen.
     #[inline]
     pub(crate) fn link(
         &self,
@@ -199,42 +199,42 @@ impl<K, V> Table<K, V> {
     }
 
     /// Gives a slot to a block that no key leads to.
-    pub(crate) fn adopt(&self, ids: &mut Ids, block: (K, V), weight: u64) -> Pin<K, V> {
+    pub(crate) fn add_orphan(&self, ids: &mut Ids, block: (K, V), weight: u64) -> Pin<K, V> {
         let (id, header, slot) = self.fill(ids, block);
         header.publish_orphan(weight);
         // SAFETY: an orphan starts with one pin.
         unsafe { Pin::counted(id, slot) }
     }
 
-    /// Claims a cached block, unless it is pinned or, with `heed_hit`, has been hit.
+    /// Freezes a cached block, unless it is pinned or, with `second_chance`, has been hit.
     #[inline]
-    pub(crate) fn claim(&self, _: &Ids, id: BlockId, heed_hit: bool) -> Result<Claim, Kept> {
+    pub(crate) fn freeze(&self, _: &Ids, id: BlockId, second_chance: bool) -> Result<Frozen, Busy> {
         let header = self.header(id);
-        header.claim(heed_hit, || self.seats.count_pins(id, header)).map(|()| Claim(id))
+        header.freeze(second_chance, || self.hazards.count_pins(id, header)).map(|()| Frozen(id))
     }
 
-    pub(crate) fn unclaim(&self, claim: Claim) {
-        self.header(claim.0).unclaim();
+    pub(crate) fn unfreeze(&self, frozen: Frozen) {
+        self.header(frozen.0).unfreeze();
     }
 
     /// Stops a cached block from being pinned by its key, whether or not it is pinned now.
-    pub(crate) fn retire(&self, _: &Ids, id: BlockId) -> Retired<K, V> {
+    pub(crate) fn invalidate(&self, _: &Ids, id: BlockId) -> Access<K, V> {
         let (header, slot) = self.slot(id);
-        if header.retire(|| self.seats.count_pins(id, header)) {
-            Retired::Claimed(Claim(id))
+        if header.invalidate(|| self.hazards.count_pins(id, header)) {
+            Access::Frozen(Frozen(id))
         } else {
-            // SAFETY: `retire` has added a pin for us.
-            Retired::Orphaned(unsafe { Pin::counted(id, slot) })
+            // SAFETY: `invalidate` has added a pin for us.
+            Access::Pinned(unsafe { Pin::counted(id, slot) })
         }
     }
 
-    /// Takes a claimed block out of the index and out of its slot.
+    /// Takes a frozen block out of the index and out of its slot.
     #[inline]
-    pub(crate) fn take(&self, ids: &mut Ids, Claim(id): Claim) -> (K, V) {
+    pub(crate) fn take(&self, ids: &mut Ids, Frozen(id): Frozen) -> (K, V) {
         let (header, slot) = self.slot(id);
         self.index.remove(header.hash(), id);
         ids.vacant.push(id);
-        // SAFETY: a claimed slot is filled, is not live and has no pins.
+        // SAFETY: a frozen slot is filled, is not live and has no pins.
         unsafe { slot.empty() }
     }
 
@@ -246,9 +246,9 @@ impl<K, V> Table<K, V> {
     /// Drops a counted pin.
     pub(crate) fn unpin(&self, ids: &mut Ids, pin: Pin<K, V>) -> Unpinned<K, V> {
         match pin.header().unpin() {
-            Left::Pinned => Unpinned::StillPinned,
-            Left::Evictable => Unpinned::Evictable,
-            Left::Claimed => Unpinned::Freed(self.take(ids, Claim(pin.id()))),
+            AfterUnpin::Pinned => Unpinned::StillPinned,
+            AfterUnpin::Evictable => Unpinned::Evictable,
+            AfterUnpin::Frozen => Unpinned::Freed(self.take(ids, Frozen(pin.id()))),
         }
     }
 

@@ -1,7 +1,7 @@
 use std::ptr::NonNull;
 
 use super::Header;
-use super::seats::Seat;
+use super::hazards::HazardPointer;
 use super::slots::SlotRef;
 use crate::BlockId;
 
@@ -11,7 +11,7 @@ pub(crate) struct Pin<K, V> {
     slot: SlotRef<(K, V)>,
     id: BlockId,
     /// `None` if the pin is counted in the block's word.
-    seat: Option<NonNull<Seat>>,
+    hazard: Option<NonNull<HazardPointer>>,
 }
 
 // SAFETY: a pin shares the key and the value, and the last one takes them, as an `Arc` would.
@@ -25,15 +25,19 @@ impl<K, V> Pin<K, V> {
     /// The slot's word counts a pin that no other `Pin` stands for.
     #[inline]
     pub(super) unsafe fn counted(id: BlockId, slot: SlotRef<(K, V)>) -> Self {
-        Self { slot, id, seat: None }
+        Self { slot, id, hazard: None }
     }
 
     /// # Safety
     ///
-    /// The caller took `seat`, in the slot's table, and then saw that the block was shared.
+    /// The caller set `hazard`, in the slot's table, and then saw that the block was shared.
     #[inline]
-    pub(super) unsafe fn seated(id: BlockId, slot: SlotRef<(K, V)>, seat: &Seat) -> Self {
-        Self { slot, id, seat: Some(seat.into()) }
+    pub(super) unsafe fn protected(
+        id: BlockId,
+        slot: SlotRef<(K, V)>,
+        hazard: &HazardPointer,
+    ) -> Self {
+        Self { slot, id, hazard: Some(hazard.into()) }
     }
 
     #[inline]
@@ -49,25 +53,25 @@ impl<K, V> Pin<K, V> {
 
     #[inline]
     pub(crate) fn content(&self) -> &(K, V) {
-        // SAFETY: a pinned slot cannot be claimed, and so is not emptied.
+        // SAFETY: a pinned slot cannot be frozen, and so is not emptied.
         unsafe { self.slot.content() }
     }
 
     #[inline]
     pub(crate) fn again(&self) -> Self {
         self.header().pin_again();
-        Self { seat: None, ..*self }
+        Self { hazard: None, ..*self }
     }
 
     /// Unpins without a lock, or hands back a counted pin for [`Table::unpin`](super::Table::unpin).
     #[inline]
     pub(crate) fn release(self) -> Result<(), Self> {
-        // SAFETY: the table is alive for as long as we are seated.
-        let counted = self.seat.is_none_or(|seat| unsafe { seat.as_ref() }.leave());
+        // SAFETY: the table is alive for as long as the hazard pointer is set.
+        let counted = self.hazard.is_none_or(|hazard| unsafe { hazard.as_ref() }.clear());
         if !counted || self.header().unpin_unwatched() {
             Ok(())
         } else {
-            Err(Self { seat: None, ..self })
+            Err(Self { hazard: None, ..self })
         }
     }
 }

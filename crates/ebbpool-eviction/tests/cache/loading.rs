@@ -1,12 +1,14 @@
 //! One load per key, and room before the load.
 
+use std::error::Error;
 use std::future::pending;
+use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use ebbpool_eviction::{Cache, Handle, LoadError, Lru, RawBytes, StorageLevel};
-use ebbpool_pool::Pool;
+use ebbpool_eviction::{Cache, CacheError, Handle, LoadError, Lru, RawBytes, StorageLevel};
+use ebbpool_pool::{BoxError, Pool};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::executor::block_on;
@@ -150,6 +152,18 @@ fn a_value_of_unknown_size_is_weighed_or_handed_back() {
         panic!("the first block is pinned, so there is no room");
     };
     assert_eq!(refused.value, [2; 500]);
+}
+
+#[test]
+fn a_load_error_leads_to_its_cause() {
+    let budget = Budget::new(1000);
+    let cache: Bytes = budget.lru();
+    let failed = cache.get_or_load(1, || Err(io::Error::other("lost"))).unwrap_err();
+    assert!(failed.source().unwrap().is::<io::Error>());
+    let boxed = cache.get_or_load(1, || Err(BoxError::from("lost"))).unwrap_err();
+    assert_eq!(boxed.source().unwrap().to_string(), "lost");
+    let refused = cache.get_or_load(1, || Ok::<_, String>(vec![0; 1000])).unwrap_err();
+    assert!(refused.source().unwrap().is::<CacheError>());
 }
 
 #[test]

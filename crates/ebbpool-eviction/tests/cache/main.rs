@@ -3,6 +3,7 @@
 mod disk;
 mod eviction;
 mod faulty;
+mod heap;
 mod loading;
 mod memory;
 mod model;

@@ -1,6 +1,7 @@
 //! Blocks whose size is not known until their last item.
 
 use std::borrow::Cow;
+use std::error::Error;
 
 use ebbpool_disk::Disk;
 use ebbpool_eviction::{Cache, CacheError, Codec, Lru, StorageLevel, UnrollError};
@@ -103,6 +104,19 @@ fn a_block_that_is_too_large_hands_back_every_item_still_charged() {
         assert_eq!((budget.storage() > 0, leftover.next().is_some()), (taken < 30, taken < 30));
         drop(leftover);
         assert_eq!((budget.storage(), cache.contains(&1)), (0, false));
+    }
+}
+
+#[test]
+fn each_item_of_a_leftover_makes_room_for_itself() {
+    let budget = Budget::new(100_000);
+    let cache = budget.lru::<u32, Vec<Vec<u8>>>();
+    let refused = cache.unroll(1, (0..200).map(|_| vec![0; 1000])).unwrap_err();
+    assert!(refused.source().unwrap().is::<CacheError>());
+    let UnrollError::TooLarge(leftover) = refused else { panic!() };
+    let mut work = budget.work();
+    for row in leftover.take(100) {
+        work.try_grow(row.len() as u64).unwrap();
     }
 }
 

@@ -6,12 +6,12 @@ use std::sync::{Arc, Weak};
 use ebbpool_sync::{Mutex, Signal, ThreadId};
 use hashbrown::HashTable;
 
-use crate::Handle;
+use super::Handle;
 use crate::table::KeyHash;
 
 /// Names a flight.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Ticket {
+pub(crate) struct FlightId {
     hash: KeyHash,
     serial: u64,
 }
@@ -27,23 +27,23 @@ pub(crate) struct Waiter<K, V> {
 /// The load of one key. Dropping it wakes its waiters, so it is dropped with no lock held.
 pub(crate) struct Flight<K, V> {
     pub(crate) key: K,
-    pub(crate) ticket: Ticket,
+    pub(crate) flight_id: FlightId,
     /// The thread of the latest loader, if that blocks. It must not wait for itself.
     thread: Option<ThreadId>,
     /// How many callers have joined in because it was slow.
-    relief: u64,
+    takeovers: u64,
     waiters: Vec<Weak<Waiter<K, V>>>,
 }
 
 /// What a caller does about a key that is not in memory.
 pub(crate) enum Entry<K, V> {
     Wait(Arc<Waiter<K, V>>),
-    Load(Ticket),
+    Load(FlightId),
 }
 
 /// A flight, and its latest loader.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Awaited(Ticket, u64);
+pub(crate) struct Awaited(FlightId, u64);
 
 impl<K, V> Flight<K, V> {
     /// A caller waits, unless it has waited for this very loader before: only the deadline ends such a
@@ -53,16 +53,16 @@ impl<K, V> Flight<K, V> {
         thread: Option<ThreadId>,
         awaited: &mut Option<Awaited>,
     ) -> Entry<K, V> {
-        let now = Awaited(self.ticket, self.relief);
+        let now = Awaited(self.flight_id, self.takeovers);
         if awaited.replace(now) == Some(now) || (thread.is_some() && thread == self.thread) {
-            (self.thread, self.relief) = (thread, self.relief + 1);
-            Entry::Load(self.ticket)
+            (self.thread, self.takeovers) = (thread, self.takeovers + 1);
+            Entry::Load(self.flight_id)
         } else {
-            Entry::Wait(self.enrol())
+            Entry::Wait(self.add_waiter())
         }
     }
 
-    fn enrol(&mut self) -> Arc<Waiter<K, V>> {
+    fn add_waiter(&mut self) -> Arc<Waiter<K, V>> {
         if self.waiters.len() == self.waiters.capacity() {
             // Cancelled waiters must not pile up behind a loader that has stalled.
             self.waiters.retain(|waiter| waiter.strong_count() > 0);
@@ -113,17 +113,19 @@ impl<K, V> Flights<K, V> {
     }
 
     /// Starts the flight of a key that has none.
-    pub(crate) fn start(&mut self, hash: KeyHash, key: K, thread: Option<ThreadId>) -> Ticket {
+    pub(crate) fn start(&mut self, hash: KeyHash, key: K, thread: Option<ThreadId>) -> FlightId {
         self.last_serial += 1;
-        let ticket = Ticket { hash, serial: self.last_serial };
-        let flight = Flight { key, ticket, thread, relief: 0, waiters: Vec::new() };
-        self.flights.insert_unique(hash.spread(), flight, |flight| flight.ticket.hash.spread());
-        ticket
+        let flight_id = FlightId { hash, serial: self.last_serial };
+        let flight = Flight { key, flight_id, thread, takeovers: 0, waiters: Vec::new() };
+        self.flights.insert_unique(hash.spread(), flight, |flight| flight.flight_id.hash.spread());
+        flight_id
     }
 
     /// `None` if the flight has ended already.
-    pub(crate) fn end(&mut self, ticket: Ticket) -> Option<Flight<K, V>> {
-        let entry = self.flights.find_entry(ticket.hash.spread(), |flight| flight.ticket == ticket);
+    pub(crate) fn end(&mut self, flight_id: FlightId) -> Option<Flight<K, V>> {
+        let entry = self
+            .flights
+            .find_entry(flight_id.hash.spread(), |flight| flight.flight_id == flight_id);
         Some(entry.ok()?.remove().0)
     }
 

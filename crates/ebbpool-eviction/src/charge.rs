@@ -3,13 +3,13 @@ use std::ops::Deref;
 use ebbpool_pool::{Account, Purpose, Reclaim};
 
 /// Bytes charged for a block that is not in the cache yet. Dropping it returns them.
-pub(crate) struct Room<A: Deref<Target = Account>> {
+pub(crate) struct Charge<A: Deref<Target = Account>> {
     account: A,
     purpose: Purpose,
     bytes: u64,
 }
 
-impl<A: Deref<Target = Account>> Room<A> {
+impl<A: Deref<Target = Account>> Charge<A> {
     pub(crate) fn new(account: A, purpose: Purpose) -> Self {
         Self { account, purpose, bytes: 0 }
     }
@@ -67,7 +67,7 @@ impl<A: Deref<Target = Account>> Room<A> {
     }
 }
 
-impl<A: Deref<Target = Account>> Drop for Room<A> {
+impl<A: Deref<Target = Account>> Drop for Charge<A> {
     fn drop(&mut self) {
         self.shrink_to(0);
     }

@@ -5,8 +5,9 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-use crate::store::Store;
-use crate::table::Pin;
+use super::{State, Store};
+use crate::BlockId;
+use crate::table::{KeyHash, Pin, RecordId};
 
 /// A cached value, pinned in memory.
 ///
@@ -24,17 +25,41 @@ unsafe impl<K: Send + Sync, V: Send + Sync> Send for Handle<K, V> {}
 // SAFETY: as above.
 unsafe impl<K: Send + Sync, V: Send + Sync> Sync for Handle<K, V> {}
 
-impl<K, V> Handle<K, V> {
-    /// `pin` is from `store`'s table.
-    #[inline]
-    pub(crate) fn new(store: &Store<K, V>, pin: Pin<K, V>) -> Self {
-        Self { pin: ManuallyDrop::new(pin), store: store.into() }
+/// The only ways to make a handle, so that its pin is always from its own store's table.
+impl<K, V> Store<K, V> {
+    /// See [`Table::try_pin`](crate::table::Table::try_pin).
+    #[inline(always)]
+    pub(super) fn try_pin(
+        &self,
+        id: BlockId,
+        hash: KeyHash,
+        reader: Option<RecordId>,
+    ) -> Option<Handle<K, V>> {
+        let pin = ManuallyDrop::new(self.table.try_pin(id, hash, reader)?);
+        Some(Handle { pin, store: self.into() })
     }
 
+    /// Pins a cached block.
+    pub(crate) fn pin(&self, state: &State<K, V>, id: BlockId) -> Handle<K, V> {
+        Handle { pin: ManuallyDrop::new(self.table.pin(&state.ids, id)), store: self.into() }
+    }
+
+    /// Keeps a block that has been paid for, and that no key leads to, for as long as it has handles.
+    pub(crate) fn add_orphan(
+        &self,
+        state: &mut State<K, V>,
+        block: (K, V),
+        weight: u64,
+    ) -> Handle<K, V> {
+        let pin = ManuallyDrop::new(self.table.add_orphan(&mut state.ids, block, weight));
+        Handle { pin, store: self.into() }
+    }
+}
+
+impl<K, V> Handle<K, V> {
     #[inline]
-    pub(crate) fn into_pin(this: Self) -> Pin<K, V> {
-        // SAFETY: the handle is not dropped, so the field is not used again.
-        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(this).pin) }
+    pub(super) fn id(this: &Self) -> BlockId {
+        this.pin.id()
     }
 
     #[cold]

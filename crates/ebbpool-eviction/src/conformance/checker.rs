@@ -31,7 +31,7 @@ impl fmt::Display for Call {
 }
 
 #[derive(Debug)]
-pub(super) enum Breach {
+pub(super) enum Violation {
     Untracked(BlockId),
     Repeated(BlockId),
     Omitted(BlockId),
@@ -39,7 +39,7 @@ pub(super) enum Breach {
     Panicked(String),
 }
 
-impl fmt::Display for Breach {
+impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (deed, block, rule) = match self {
             Self::Untracked(block) => ("offered", block, "only tracked blocks may be offered"),
@@ -54,19 +54,19 @@ impl fmt::Display for Breach {
     }
 }
 
-impl Breach {
+impl Violation {
     pub(super) fn is_like(&self, other: &Self) -> bool {
         std::mem::discriminant(self) == std::mem::discriminant(other)
     }
 }
 
-pub(super) struct Referee<E> {
+pub(super) struct Checker<E> {
     evictor: E,
     tracked: BTreeSet<BlockId>,
     calls: Vec<Call>,
 }
 
-impl<E: Evictor> Referee<E> {
+impl<E: Evictor> Checker<E> {
     pub(super) fn new(evictor: E) -> Self {
         Self { evictor, tracked: BTreeSet::new(), calls: Vec::new() }
     }
@@ -79,12 +79,12 @@ impl<E: Evictor> Referee<E> {
     pub(super) fn replay<'a>(
         &mut self,
         mut calls: impl Iterator<Item = &'a Call>,
-    ) -> Result<(), Breach> {
+    ) -> Result<(), Violation> {
         calls.try_for_each(|&call| self.make(call).map(drop))
     }
 
     /// Makes `call` if the contract allows it, and returns the blocks that were offered.
-    pub(super) fn make(&mut self, call: Call) -> Result<Vec<BlockId>, Breach> {
+    pub(super) fn make(&mut self, call: Call) -> Result<Vec<BlockId>, Violation> {
         let allowed = match call {
             Call::Insert(block, _) => self.tracked.insert(block),
             Call::Touch(block) => self.tracked.contains(&block),
@@ -102,27 +102,27 @@ impl<E: Evictor> Referee<E> {
             Call::Remove(block, why) => self.evictor.remove(block, why),
             Call::Propose(limit) => offers = self.propose(limit),
         }));
-        outcome.map(|()| offers).map_err(|payload| match payload.downcast::<Breach>() {
-            Ok(breach) => *breach,
+        outcome.map(|()| offers).map_err(|payload| match payload.downcast::<Violation>() {
+            Ok(violation) => *violation,
             Err(payload) => {
                 let formatted = payload.downcast_ref::<String>().map(String::as_str);
                 let message = formatted.or_else(|| payload.downcast_ref().copied());
-                Breach::Panicked(message.unwrap_or("with no message").to_owned())
+                Violation::Panicked(message.unwrap_or("with no message").to_owned())
             }
         })
     }
 
-    /// Unwinds with a [`Breach`], which is the only way out of an evictor that offers for ever.
+    /// Unwinds with a [`Violation`], which is the only way out of an evictor that offers for ever.
     fn propose(&mut self, limit: Option<usize>) -> Vec<BlockId> {
-        let fail = |breach: Breach| resume_unwind(Box::new(breach));
+        let fail = |violation: Violation| resume_unwind(Box::new(violation));
         let (mut offers, mut offered) = (Vec::new(), BTreeSet::new());
         self.evictor.propose(&mut |block| {
             if Some(offers.len()) == limit {
-                fail(Breach::Unstoppable(block));
+                fail(Violation::Unstoppable(block));
             } else if !self.tracked.contains(&block) {
-                fail(Breach::Untracked(block));
+                fail(Violation::Untracked(block));
             } else if !offered.insert(block) {
-                fail(Breach::Repeated(block));
+                fail(Violation::Repeated(block));
             }
             offers.push(block);
             if Some(offers.len()) == limit { Break(()) } else { Continue(()) }
@@ -130,7 +130,7 @@ impl<E: Evictor> Referee<E> {
         if Some(offers.len()) != limit
             && let Some(&block) = self.tracked.difference(&offered).next()
         {
-            fail(Breach::Omitted(block));
+            fail(Violation::Omitted(block));
         }
         offers
     }
