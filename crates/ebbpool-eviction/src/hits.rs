@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use ebbpool_sync::{CachePadded, IS_MODEL};
-use thread_local::ThreadLocal;
 
 use crate::BlockId;
+use crate::per_thread::PerThread;
 use crate::table::RecordId;
 
 /// A thread offers its hits to the evictor after this many.
@@ -15,7 +15,7 @@ const BATCH: u64 = if IS_MODEL { 1 } else { 64 };
 const RING: u64 = 2 * BATCH;
 
 /// The logs of all the threads that use one cache.
-pub(crate) type HitLogs = ThreadLocal<CachePadded<HitLog>>;
+pub(crate) type HitLogs = PerThread<CachePadded<HitLog>>;
 
 /// Counts, and a ring of the latest hits. Only the owning thread writes them, with plain stores.
 ///

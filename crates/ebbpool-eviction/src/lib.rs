@@ -35,6 +35,7 @@ mod evictor;
 mod hits;
 mod key;
 mod order;
+mod per_thread;
 mod stats;
 mod store;
 mod table;

@@ -86,7 +86,7 @@ impl<K, V> Store<K, V> {
 
     #[cold]
     fn first_log(&self) -> &CachePadded<HitLog> {
-        self.logs.get_or(|| HitLog::new(self.table.hazards.register()).into())
+        self.logs.set(HitLog::new(self.table.hazards.register()).into())
     }
 
     /// Shares a sample of the blocks that are hit, and tells the evictor of a thread's hits unless

@@ -157,7 +157,7 @@ impl<K, V> Store<K, V> {
 
     pub(crate) fn stats(&self) -> CacheStats {
         let mut stats = CacheStats { charged_bytes: self.account.held(), ..CacheStats::default() };
-        for log in &self.logs {
+        for log in self.logs.iter() {
             stats.hits += log.hits();
             stats.misses += log.misses();
         }
