@@ -2,20 +2,23 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ebbpool_sync::Mutex;
 
+use crate::allocator::{Allocator, Priority};
 use crate::block::Block;
+use crate::cached::CacheArea;
+use crate::device::{Device, Gauge};
 use crate::error::Error;
-use crate::space::Space;
+use crate::queue::EvictionListener;
 use crate::spill::SpillWriter;
 use crate::store::Store;
 
 /// Temporary space in a folder, under a quota. Clones share both.
 ///
-/// Reads and writes block their own thread and no other. Blocks and spill files stay readable
-/// after the `Disk` is dropped.
+/// Reads and writes block their own thread. Blocks and spill files stay readable after the `Disk`
+/// is dropped. Cached blocks fill the space that they leave, and are evicted for them.
 #[derive(Clone)]
 pub struct Disk {
     store: Arc<Store>,
@@ -39,19 +42,21 @@ impl Disk {
         DiskBuilder {
             folder: folder.into(),
             quota: u64::MAX,
+            margin: None,
+            gauge: None,
             lz4: false,
             #[cfg(feature = "faults")]
             faults: crate::fault::Faults::default(),
         }
     }
 
-    /// Writes `bytes` as one block.
+    /// Writes `bytes` as one block, which is never evicted. It evicts cached blocks if it must.
     ///
     /// # Errors
     ///
     /// [`Error::Quota`], [`Error::Full`] or [`Error::Io`]. Nothing stays charged.
     pub fn write(&self, bytes: &[u8]) -> Result<Block, Error> {
-        Block::write(&self.store, bytes)
+        Block::write(&self.store, bytes, Priority::Work)
     }
 
     /// Starts a spill file with a buffer of [`SPILL_BUFFER`](Self::SPILL_BUFFER) bytes.
@@ -66,9 +71,19 @@ impl Disk {
         SpillWriter::new(Arc::clone(&self.store), bytes.max(1))
     }
 
+    /// Opens an area for one cache's blocks. `listener` hears of those that the disk evicts.
+    pub fn cache_area(&self, listener: Weak<dyn EvictionListener>) -> CacheArea {
+        CacheArea::new(Arc::clone(&self.store), listener)
+    }
+
     /// The bytes charged to the quota: what is stored or being written, after compression.
     pub fn used(&self) -> u64 {
-        self.store.space.lock().used()
+        self.store.allocator.lock().space.used()
+    }
+
+    /// The part of [`used`](Self::used) that is cached blocks, and so is available to a spill.
+    pub fn cached(&self) -> u64 {
+        self.store.allocator.lock().queue.bytes()
     }
 
     /// The most that [`used`](Self::used) can reach.
@@ -99,6 +114,8 @@ impl fmt::Debug for Disk {
 pub struct DiskBuilder {
     folder: PathBuf,
     quota: u64,
+    margin: Option<u64>,
+    gauge: Option<Gauge>,
     lz4: bool,
     #[cfg(feature = "faults")]
     faults: crate::fault::Faults,
@@ -110,6 +127,15 @@ impl DiskBuilder {
     /// The files also hold gaps that await reuse, and may be up to an eighth larger.
     pub fn quota(mut self, bytes: u64) -> Self {
         self.quota = bytes;
+        self
+    }
+
+    /// How much of the device cached blocks leave free. Spills may use it.
+    ///
+    /// With a quota the default is 0. Without one it is a tenth of the device, or half of what is
+    /// free when the disk is built if that is less.
+    pub fn margin(mut self, bytes: u64) -> Self {
+        self.margin = Some(bytes);
         self
     }
 
@@ -144,13 +170,21 @@ impl DiskBuilder {
         self
     }
 
+    /// Pretends that the device has `size` bytes, and asks `free` how many of them are free. For
+    /// tests of the [margin](Self::margin); needs the `faults` feature.
+    #[cfg(feature = "faults")]
+    pub fn device(mut self, size: u64, free: impl Fn() -> u64 + Send + Sync + 'static) -> Self {
+        self.gauge = Some(Gauge(Box::new(move || Some((size, free())))));
+        self
+    }
+
     /// Creates the folder if it is missing, and opens the first file in it.
     ///
     /// # Errors
     ///
     /// [`Error::Io`] or [`Error::Full`] if the folder cannot be created or written to.
     pub fn build(self) -> Result<Disk, Error> {
-        let (space, first_file) = Space::new();
+        let (allocator, first_file) = Allocator::new(self.quota);
         let open = || {
             // Later files must land in the same place if the process changes directory.
             let folder = std::path::absolute(&self.folder)?;
@@ -159,11 +193,14 @@ impl DiskBuilder {
             Ok(folder)
         };
         let folder = open().map_err(|cause| Error::from_io(&self.folder.into(), cause))?;
+        let margin = self.margin.or((self.quota < u64::MAX).then_some(0));
+        let device = Device::new(self.gauge.unwrap_or_else(|| Gauge::of(folder.clone())), margin);
         let store = Store {
             folder: folder.into(),
             quota: self.quota,
             lz4: self.lz4,
-            space: Mutex::new(space),
+            device,
+            allocator: Mutex::new(allocator),
             #[cfg(feature = "faults")]
             faults: self.faults,
         };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The write would pass the quota.
+    /// The write would pass the quota, even if cached blocks were evicted for it.
     #[error(
         "cannot write {needed} B to disk: {used} B of the {quota} B quota are in use; \
          raise the quota or spill less"
@@ -23,7 +23,7 @@ pub enum Error {
         /// The limit.
         quota: u64,
     },
-    /// The file system has no room.
+    /// The file system has no room, or a cached block would take some of its margin.
     #[error("the disk that holds {folder:?} is full; free some space or spill to another folder")]
     Full {
         /// The disk's folder.

@@ -4,8 +4,7 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use crate::segment;
-use crate::space::Extent;
+use crate::segment::{self, Extent};
 
 /// What the disk is doing to a block, or to one buffer of a spill file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

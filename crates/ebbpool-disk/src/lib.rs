@@ -24,24 +24,35 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A cache keeps [`CachedBlock`]s in the space that is left. The disk evicts them, least recently
+//! used first, for any write that needs their room.
+//!
 //! Everything is packed into a few files that the operating system deletes when the process ends,
 //! however it ends. Nothing outlives the process, and nothing else in the folder is touched.
 
 #![forbid(unsafe_code)]
 
+mod allocator;
 mod block;
+mod cached;
+mod device;
 mod disk;
 mod error;
 #[cfg(feature = "faults")]
 mod fault;
+mod holes;
+mod queue;
+mod record;
 mod segment;
 mod space;
 mod spill;
 mod store;
 
 pub use block::Block;
+pub use cached::{CacheArea, CachedBlock};
 pub use disk::{Disk, DiskBuilder};
 pub use error::Error;
 #[cfg(feature = "faults")]
 pub use fault::{Fault, Operation};
+pub use queue::EvictionListener;
 pub use spill::{SpillFile, SpillReader, SpillWriter};

@@ -2,8 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
+
+use smallvec::SmallVec;
+
+/// The unit in which file systems commonly allocate, and so take space back.
+pub(crate) const PAGE: u64 = 4096;
 
 /// A file that the operating system deletes when this is dropped or the process dies.
 ///
@@ -29,6 +35,52 @@ impl Segment {
         // Of two racing writers, the loser drops its file.
         Ok(self.file.get_or_init(|| file))
     }
+
+    /// Returns all of the file's space to the file system, even if somebody still has it open.
+    pub(crate) fn truncate(&self) {
+        // If this fails, the space returns when the file is closed.
+        _ = self.file.get().map(|file| file.set_len(0));
+    }
+}
+
+/// A range of a file.
+#[derive(Debug)]
+pub(crate) struct Extent {
+    pub(crate) segment: Arc<Segment>,
+    pub(crate) offset: u64,
+    pub(crate) len: u64,
+}
+
+/// Where some bytes are, in order. Most writes are in one piece.
+pub(crate) type Extents = SmallVec<[Extent; 1]>;
+
+impl Extent {
+    /// Returns the whole pages of the range to the file system. They read as zeros afterwards.
+    pub(crate) fn punch_hole(&self) -> io::Result<()> {
+        let pages = whole_pages(self.offset, self.len);
+        match self.segment.file.get() {
+            Some(file) if !pages.is_empty() => punch_hole(file, pages),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The part of a range that starts and ends at a multiple of [`PAGE`]. It may be empty.
+pub(crate) fn whole_pages(offset: u64, len: u64) -> Range<u64> {
+    offset.next_multiple_of(PAGE)..(offset + len) / PAGE * PAGE
+}
+
+#[cfg(any(target_os = "linux", target_os = "android"))]
+fn punch_hole(file: &File, range: Range<u64>) -> io::Result<()> {
+    use rustix::fs::{FallocateFlags, fallocate};
+
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    Ok(fallocate(file, flags, range.start, range.end - range.start)?)
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
+fn punch_hole(_: &File, _: Range<u64>) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
 }
 
 /// Writes all of `bytes` at `offset`.

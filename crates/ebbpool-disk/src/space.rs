@@ -2,12 +2,16 @@
 //!
 //! A write takes the smallest hole that fits it. If none does, it extends a file, unless holes are
 //! already more than an eighth of the data; then it is scattered over the largest of them. So the
-//! files never total more than 9/8 of the peak of the data. A file that empties is closed.
+//! files never total more than 9/8 of the peak of the data.
+//!
+//! A hole keeps its space on the device at first, since most are soon filled again. Once there are
+//! too many, the largest are punched out of their files. A file that empties is closed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::segment::Segment;
+use crate::holes::{Hole, Holes};
+use crate::segment::{Extent, Extents, PAGE, Segment, whole_pages};
 
 /// The least that a file may grow to. A new file may also grow to an eighth of all the others
 /// together, which keeps their number logarithmic in the data.
@@ -16,14 +20,10 @@ const MIN_FILE_LIMIT: u64 = 32 << 20;
 const MAX_GROWING_FILES: usize = 8;
 /// The file that stays open when empty, so that light use does not create one for every write.
 const FIRST_FILE: u64 = 0;
-
-/// A range of a file.
-#[derive(Debug)]
-pub(crate) struct Extent {
-    pub(crate) segment: Arc<Segment>,
-    pub(crate) offset: u64,
-    pub(crate) len: u64,
-}
+/// The bytes of holes that keep their space on the device, besides an eighth of the data.
+const RETAINED_BYTES: u64 = 16 << 20;
+/// The most that is punched at once, which bounds the time that it takes.
+const LARGEST_PUNCH: u64 = 4 << 20;
 
 #[derive(Debug)]
 struct FileSpace {
@@ -31,61 +31,36 @@ struct FileSpace {
     len: u64,
     /// The file is not extended once it is this long.
     limit: u64,
-    /// The bytes in extents that have not been freed.
+    /// The bytes in extents that have not been freed, or that are being punched.
     used: u64,
     /// The extents that are being written.
     writers: usize,
 }
 
-/// Free ranges, no two of them adjacent.
-#[derive(Debug, Default)]
-struct Holes {
-    /// (file, offset) to length.
-    by_place: BTreeMap<(u64, u64), u64>,
-    /// (length, file, offset).
-    by_len: BTreeSet<(u64, u64, u64)>,
-    total: u64,
+/// Space that should go back to the file system.
+pub(crate) enum Surplus {
+    /// A file that has emptied.
+    File(Arc<Segment>),
+    /// Whole pages of a hole. The caller ends with [`Space::finish_punch`].
+    Hole(Extent),
 }
 
-impl Holes {
-    fn add(&mut self, file: u64, mut offset: u64, mut len: u64) {
-        len += self.take(file, offset + len).unwrap_or(0);
-        let previous = self.by_place.range((file, 0)..(file, offset)).next_back();
-        if let Some((&(_, start), &previous_len)) = previous
-            && start + previous_len == offset
-        {
-            self.take(file, start);
-            (offset, len) = (start, previous_len + len);
-        }
-        self.by_place.insert((file, offset), len);
-        self.by_len.insert((len, file, offset));
-        self.total += len;
-    }
-
-    fn take(&mut self, file: u64, offset: u64) -> Option<u64> {
-        let len = self.by_place.remove(&(file, offset))?;
-        self.by_len.remove(&(len, file, offset));
-        self.total -= len;
-        Some(len)
-    }
-
-    fn forget(&mut self, file: u64) {
-        while let Some((&(_, offset), _)) = self.by_place.range((file, 0)..(file + 1, 0)).next() {
-            self.take(file, offset);
-        }
-    }
-}
-
-/// The allocator of one disk.
+/// The files of one disk, and their free ranges.
 #[derive(Debug)]
 pub(crate) struct Space {
     files: BTreeMap<u64, FileSpace>,
     next_file: u64,
+    /// Free ranges that take space on the device.
     holes: Holes,
+    /// Free ranges that take none. They are whole pages.
+    punched: Holes,
+    emptied: Vec<Arc<Segment>>,
     used: u64,
-    /// A write has failed and the holes have not run out since. On a full file system they are
-    /// the only room there is, so they are filled before any file is extended.
-    cramped: bool,
+    /// The bytes that may be punched now: twice what was freed since there last was no surplus.
+    /// So no call pays for much more than it has freed itself.
+    punch_credit: u64,
+    /// False once the file system has said that it cannot.
+    pub(crate) can_punch: bool,
 }
 
 impl Space {
@@ -95,8 +70,11 @@ impl Space {
             files: BTreeMap::new(),
             next_file: FIRST_FILE,
             holes: Holes::default(),
+            punched: Holes::default(),
+            emptied: Vec::new(),
             used: 0,
-            cramped: false,
+            punch_credit: 0,
+            can_punch: true,
         };
         space.add_file();
         let first = Arc::clone(&space.file(FIRST_FILE).segment);
@@ -107,26 +85,36 @@ impl Space {
         self.used
     }
 
-    pub(crate) fn file_bytes(&self) -> u64 {
-        self.files.values().map(|file| file.len).sum()
+    /// What the files take on the device.
+    pub(crate) fn footprint(&self) -> u64 {
+        self.used + self.holes.total()
     }
 
-    /// Finds room for `len` bytes. The caller ends with [`Self::commit`] or [`Self::abandon`].
-    pub(crate) fn allocate(&mut self, mut len: u64) -> Box<[Extent]> {
-        let scatter = self.cramped || self.holes.total > self.used / 8;
+    /// Finds room for `len` bytes, and fills every hole before it lets the footprint pass `limit`.
+    /// The caller ends with [`Self::commit`] or [`Self::abandon`].
+    pub(crate) fn allocate(&mut self, mut len: u64, limit: u64) -> Extents {
+        let tolerated = self.used / 8;
+        let scatter = self.holes.total() > tolerated || self.footprint() + len > limit;
+        let sparse = self.holes.total() + self.punched.total() > tolerated;
         self.used += len;
-        let mut extents = Vec::with_capacity(usize::from(len > 0));
+        let mut extents = Extents::new();
         while len > 0 {
-            let fitting = self.holes.by_len.range((len, 0, 0)..).next();
-            let hole = fitting.or_else(|| self.holes.by_len.last().filter(|_| scatter));
-            let extent = match hole {
-                Some(&(hole_len, file, offset)) => self.fill(file, offset, hole_len, len),
-                None => self.extend(len),
+            let find = |holes: &Holes, any_size| {
+                holes.best_fit(len).or_else(|| holes.largest().filter(|_| any_size))
+            };
+            let extent = if let Some(hole) = find(&self.holes, scatter) {
+                self.fill(hole, len.min(hole.len))
+            } else if let Some(hole) = find(&self.punched, sparse) {
+                self.fill_punched(hole, len.min(hole.len))
+            } else {
+                self.extend(len)
             };
             len -= extent.len;
+            self.file(extent.segment.id).writers += 1;
             extents.push(extent);
         }
-        extents.into()
+        extents.shrink_to_fit();
+        extents
     }
 
     /// Records that `extents` have been written.
@@ -136,52 +124,91 @@ impl Space {
         }
     }
 
-    /// Takes back `extents` that could not be written.
-    pub(crate) fn abandon(&mut self, extents: &[Extent]) {
+    /// Takes back `extents` that could not be written. They may have no space behind them, so the
+    /// caller has tried to punch them, and they do not pass for holes that have.
+    pub(crate) fn abandon(&mut self, extents: &[Extent], punched: bool) {
         self.commit(extents);
-        self.cramped = true;
         for extent in extents {
-            // The end of a file may have no disk behind it, so it must not pass for a hole.
+            self.used -= extent.len;
             let file = self.file(extent.segment.id);
             if extent.offset + extent.len == file.len {
                 file.len = extent.offset;
+                self.release(extent);
             } else {
-                self.holes.add(extent.segment.id, extent.offset, extent.len);
+                self.finish_punch(extent, punched);
             }
-            self.release(extent);
         }
     }
 
-    /// Takes back written `extents`. A file that empties closes when the caller drops them.
+    /// Takes back written `extents`.
     pub(crate) fn free(&mut self, extents: &[Extent]) {
         for extent in extents {
+            self.used -= extent.len;
+            self.punch_credit = self.punch_credit.saturating_add(2 * extent.len);
             self.holes.add(extent.segment.id, extent.offset, extent.len);
             self.release(extent);
         }
     }
 
+    /// The next thing to return to the file system, if the footprint should be within `limit`.
+    pub(crate) fn take_surplus(&mut self, limit: u64) -> Option<Surplus> {
+        if let Some(file) = self.emptied.pop() {
+            return Some(Surplus::File(file));
+        }
+        let retained = (RETAINED_BYTES + self.used / 8).min(limit.saturating_sub(self.used));
+        let punchable = self.can_punch && self.punch_credit > 0 && self.holes.total() > retained;
+        let hole = punchable.then(|| self.holes.largest()).flatten();
+        let pages = hole.map(|hole| (hole, whole_pages(hole.offset, hole.len)));
+        let Some((hole, pages)) = pages.filter(|(_, pages)| !pages.is_empty()) else {
+            self.punch_credit = 0;
+            return None;
+        };
+        let len = (pages.end - pages.start).min(LARGEST_PUNCH);
+        self.punch_credit = self.punch_credit.saturating_sub(len);
+        self.holes.cut(hole, pages.start, len);
+        Some(Surplus::Hole(self.claim(hole.file, pages.start, len)))
+    }
+
+    /// Takes back a free range, whose whole pages have been `punched` or not.
+    pub(crate) fn finish_punch(&mut self, extent: &Extent, punched: bool) {
+        let (file, start, end) = (extent.segment.id, extent.offset, extent.offset + extent.len);
+        let pages = whole_pages(start, extent.len);
+        if punched && !pages.is_empty() {
+            self.holes.add(file, start, pages.start - start);
+            self.punched.add(file, pages.start, pages.end - pages.start);
+            self.holes.add(file, pages.end, end - pages.end);
+        } else {
+            self.holes.add(file, start, extent.len);
+        }
+        self.release(extent);
+    }
+
     fn release(&mut self, extent: &Extent) {
         let id = extent.segment.id;
-        self.used -= extent.len;
         let file = self.file(id);
         file.used -= extent.len;
         // One huge block can take even the first file far past its limit.
         if file.used == 0 && (id != FIRST_FILE || file.len > 2 * MIN_FILE_LIMIT) {
-            self.files.remove(&id);
+            self.emptied.extend(self.files.remove(&id).map(|file| file.segment));
             self.holes.forget(id);
+            self.punched.forget(id);
         }
     }
 
-    fn fill(&mut self, file: u64, offset: u64, hole_len: u64, wanted: u64) -> Extent {
-        self.holes.take(file, offset);
-        if hole_len > wanted {
-            self.holes.add(file, offset + wanted, hole_len - wanted);
-        }
-        self.claim(file, offset, wanted.min(hole_len))
+    fn fill(&mut self, hole: Hole, len: u64) -> Extent {
+        self.holes.cut(hole, hole.offset, len);
+        self.claim(hole.file, hole.offset, len)
+    }
+
+    /// The write gives its last page space on the device, so the rest of that page is a hole.
+    fn fill_punched(&mut self, hole: Hole, len: u64) -> Extent {
+        let pages = len.next_multiple_of(PAGE);
+        self.punched.cut(hole, hole.offset, pages);
+        self.holes.add(hole.file, hole.offset + len, pages - len);
+        self.claim(hole.file, hole.offset, len)
     }
 
     fn extend(&mut self, len: u64) -> Extent {
-        self.cramped = false;
         let growing = || self.files.values().filter(|file| file.len < file.limit);
         let id = match growing().min_by_key(|file| file.writers) {
             Some(file) if file.writers == 0 || growing().count() >= MAX_GROWING_FILES => {
@@ -198,7 +225,6 @@ impl Space {
     fn claim(&mut self, file: u64, offset: u64, len: u64) -> Extent {
         let file = self.file(file);
         file.used += len;
-        file.writers += 1;
         Extent { segment: Arc::clone(&file.segment), offset, len }
     }
 
@@ -209,6 +235,10 @@ impl Space {
         let segment = Arc::new(Segment::new(id));
         self.files.insert(id, FileSpace { segment, len: 0, limit, used: 0, writers: 0 });
         id
+    }
+
+    fn file_bytes(&self) -> u64 {
+        self.files.values().map(|file| file.len).sum()
     }
 
     fn file(&mut self, id: u64) -> &mut FileSpace {

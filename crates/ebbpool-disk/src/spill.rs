@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
 
+use crate::allocator::Priority;
 use crate::block::Block;
 use crate::error::Error;
 use crate::store::Store;
@@ -35,7 +36,9 @@ impl SpillWriter {
         if !self.buffer.is_empty() {
             self.write_buffer()?;
         }
-        self.blocks.map(|blocks| SpillFile { blocks: blocks.into() })
+        let mut blocks = self.blocks?;
+        blocks.shrink_to_fit();
+        Ok(SpillFile { blocks })
     }
 
     #[cold]
@@ -68,7 +71,7 @@ impl SpillWriter {
 
     fn write_block(&mut self, bytes: &[u8]) -> Result<(), Error> {
         let blocks = self.blocks.as_mut().map_err(|error| error.clone())?;
-        let block = Block::write(&self.store, bytes);
+        let block = Block::write(&self.store, bytes, Priority::Work);
         block.map(|block| blocks.push(block)).inspect_err(|error| {
             self.blocks = Err(error.clone());
             self.buffer = Vec::new();
@@ -102,7 +105,7 @@ impl Write for SpillWriter {
 /// Dropping it returns its quota, as for a [`Block`].
 #[must_use = "the file is deleted as soon as this is dropped"]
 pub struct SpillFile {
-    blocks: Box<[Block]>,
+    blocks: Vec<Block>,
 }
 
 impl SpillFile {
@@ -128,8 +131,14 @@ impl SpillFile {
 
     /// Reads once, returning the quota as it goes, so that a merge needs no room for a second
     /// copy of its runs.
-    pub fn into_reader(self) -> SpillReader<'static> {
-        SpillReader::new(Unread::Owned(self.blocks.into_vec().into_iter()))
+    pub fn into_reader(mut self) -> SpillReader<'static> {
+        SpillReader::new(Unread::Owned(std::mem::take(&mut self.blocks).into_iter()))
+    }
+}
+
+impl Drop for SpillFile {
+    fn drop(&mut self) {
+        Block::drop_all(std::mem::take(&mut self.blocks));
     }
 }
 

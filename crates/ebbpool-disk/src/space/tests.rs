@@ -2,10 +2,18 @@ use super::*;
 
 const MIB: u64 = 1 << 20;
 
-fn write(space: &mut Space, len: u64) -> Box<[Extent]> {
-    let extents = space.allocate(len);
+fn write(space: &mut Space, len: u64) -> Extents {
+    let extents = space.allocate(len, u64::MAX);
     space.commit(&extents);
     extents
+}
+
+fn trim(space: &mut Space) {
+    while let Some(surplus) = space.take_surplus(u64::MAX) {
+        if let Surplus::Hole(extent) = surplus {
+            space.finish_punch(&extent, true);
+        }
+    }
 }
 
 #[test]
@@ -13,7 +21,7 @@ fn churn_neither_overlaps_extents_nor_bloats_files_nor_shreds_blocks() {
     const QUOTA: u64 = 512 * MIB;
     let (mut space, _) = Space::new();
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut live: Vec<Box<[Extent]>> = Vec::new();
+    let mut live: Vec<Extents> = Vec::new();
     for step in 0..100_000 {
         // Blocks get larger as time passes, so that old holes are too small for them.
         let largest = 1 << rng.u32(8..16 + step / 15_000);
@@ -21,15 +29,20 @@ fn churn_neither_overlaps_extents_nor_bloats_files_nor_shreds_blocks() {
         while space.used() + len > QUOTA {
             space.free(&live.swap_remove(rng.usize(..live.len())));
         }
-        let extents = space.allocate(len);
+        let extents = space.allocate(len, u64::MAX);
         assert_eq!(extents.iter().map(|extent| extent.len).sum::<u64>(), len);
         if step % 10_000 == 0 {
-            space.abandon(&extents);
+            space.abandon(&extents, true);
         } else {
             space.commit(&extents);
             live.push(extents);
         }
+        if step % 20_000 == 19_000 {
+            live.drain(live.len() / 10..).for_each(|extents| space.free(&extents));
+        }
+        trim(&mut space);
         assert!(space.file_bytes() <= QUOTA + QUOTA / 8);
+        assert_eq!(space.footprint() + space.punched.total(), space.file_bytes());
     }
 
     let mut ranges: Vec<_> =
@@ -40,7 +53,7 @@ fn churn_neither_overlaps_extents_nor_bloats_files_nor_shreds_blocks() {
 
     live.iter().for_each(|extents| space.free(extents));
     assert_eq!((space.used(), space.files.len()), (0, 1));
-    assert_eq!(space.holes.total, space.file_bytes());
+    assert_eq!(space.holes.total() + space.punched.total(), space.file_bytes());
 }
 
 #[test]
@@ -48,7 +61,7 @@ fn a_petabyte_from_many_writers_needs_few_files() {
     let (mut space, _) = Space::new();
     while space.used() < 1 << 50 {
         let len = MIB.max(space.used() / 4096);
-        let writes: Vec<_> = (0..16).map(|_| space.allocate(len)).collect();
+        let writes: Vec<_> = (0..16).map(|_| space.allocate(len, u64::MAX)).collect();
         writes.iter().for_each(|extents| space.commit(extents));
     }
     assert!(space.files.len() < 256, "{} files", space.files.len());
@@ -57,19 +70,17 @@ fn a_petabyte_from_many_writers_needs_few_files() {
 #[test]
 fn overlapping_writes_extend_different_files() {
     let (mut space, _) = Space::new();
-    let (first, second) = (space.allocate(MIB), space.allocate(MIB));
+    let (first, second) = (space.allocate(MIB, u64::MAX), space.allocate(MIB, u64::MAX));
     assert_ne!(first[0].segment.id, second[0].segment.id);
 }
 
 #[test]
-fn after_a_failed_write_holes_are_used_before_the_disk_is_asked_for_more() {
+fn at_the_limit_holes_are_used_before_the_disk_is_asked_for_more() {
     let (mut space, _) = Space::new();
     let blocks: Vec<_> = (0..100).map(|_| write(&mut space, 100)).collect();
-    let failed = space.allocate(200);
-    space.abandon(&failed);
     space.free(&blocks[10]);
     space.free(&blocks[20]);
-    write(&mut space, 200);
+    space.allocate(200, space.footprint());
     assert_eq!(space.file_bytes(), 100 * 100);
 }
 

@@ -105,11 +105,7 @@ fn files_are_private_stay_near_the_quota_and_are_given_back() {
     let folder = tempfile::tempdir().unwrap();
     let disk = Disk::builder(folder.path()).quota(QUOTA).build().unwrap();
     let real_bytes = || -> u64 {
-        let folder = folder.path().canonicalize().unwrap();
-        let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten().map(|fd| fd.path());
-        descriptors
-            .filter(|fd| fs::read_link(fd).is_ok_and(|file| file.parent() == Some(&folder)))
-            .map(|fd| fs::metadata(fd).unwrap())
+        crate::device::open_files(folder.path())
             .inspect(|file| assert_eq!(file.mode() & 0o777, 0o600))
             .map(|file| file.len())
             .sum()

@@ -1,0 +1,251 @@
+//! The order in which cached blocks are evicted. Bookkeeping only.
+//!
+//! The least recently used block goes first, whichever cache owns it, with two exceptions.
+//!
+//! - A *redundant* block, whose cache has it in memory too, goes before the others. Evicting it
+//!   loses nothing, so memory and disk together hold as much as their sum. It does cost another
+//!   write later, so a block that has long been unused goes even before these.
+//! - A *pinned* block goes only for a spill, and after all others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
+
+use slab::Slab;
+use smallvec::SmallVec;
+
+use crate::record::Record;
+
+/// A block is stale once the disk has seen this many uses for each block that it holds, and none
+/// of that one. Under uniform use, about one block in 3,000 gets that old.
+const STALE_AFTER: u64 = 8;
+
+/// Hears of the blocks that a disk has evicted from a [`CacheArea`](crate::CacheArea).
+pub trait EvictionListener: Send + Sync {
+    /// A block that was written with `tag` has been evicted, and its handle can be dropped.
+    ///
+    /// It runs with no lock of the disk's held, on the thread whose write needed the room. That
+    /// may be before the block's own write has returned.
+    fn evicted(&self, tag: u32);
+}
+
+/// The lists that a block can be in, each from the least to the most recently used.
+type List = u8;
+const REGULAR: List = 0;
+const REDUNDANT: List = 1;
+/// A pinned block is moved here only if an eviction meets it.
+const PINNED: List = 2;
+const LISTS: usize = 3;
+
+/// A cached block. Its atomics are written only under the allocator's lock, which orders them.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub(crate) parts: SmallVec<[Record; 1]>,
+    pub(crate) tag: u32,
+    owner: u32,
+    /// Its key in its list.
+    last_use: AtomicU64,
+    pins: AtomicU32,
+    list: AtomicU8,
+    redundant: AtomicBool,
+    removed: AtomicBool,
+}
+
+impl Entry {
+    pub(crate) fn stored_len(&self) -> u64 {
+        self.parts.iter().map(Record::stored_len).sum()
+    }
+
+    /// Whether it has left the queue, so that its extents may hold other bytes.
+    pub(crate) fn is_removed(&self) -> bool {
+        // Acquire: pairs with the Release in `Queue::remove`, which comes before any reuse.
+        self.removed.load(Acquire)
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.pins.load(Relaxed) > 0
+    }
+}
+
+/// One cache's blocks.
+#[derive(Debug)]
+struct Owner {
+    listener: Weak<dyn EvictionListener>,
+    lists: [BTreeMap<u64, Arc<Entry>>; LISTS],
+    /// Its keys in [`Queue::heads`].
+    heads: [Option<u64>; LISTS],
+}
+
+/// The cached blocks of every cache that shares a disk.
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    owners: Slab<Owner>,
+    /// For each list, the owners that may have blocks in it, by a time no later than the first
+    /// one's last use. Only an eviction brings these up to date, so a use does not pay for it.
+    heads: [BTreeSet<(u64, u32)>; LISTS],
+    /// The latest key given out in each list. That of `REGULAR` serves as the time.
+    clocks: [u64; LISTS],
+    blocks: u64,
+    bytes: u64,
+    pinned_bytes: u64,
+}
+
+impl Queue {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(crate) fn unpinned_bytes(&self) -> u64 {
+        self.bytes - self.pinned_bytes
+    }
+
+    pub(crate) fn add_owner(&mut self, listener: Weak<dyn EvictionListener>) -> u32 {
+        let owner = Owner { listener, lists: Default::default(), heads: [None; LISTS] };
+        u32::try_from(self.owners.insert(owner)).expect("fewer than 2^32 caches share a disk")
+    }
+
+    /// Forgets an owner that has no blocks.
+    pub(crate) fn remove_owner(&mut self, owner: u32) {
+        let removed = self.owners.remove(owner as usize);
+        for (heads, head) in self.heads.iter_mut().zip(removed.heads) {
+            head.inspect(|&head| _ = heads.remove(&(head, owner)));
+        }
+    }
+
+    pub(crate) fn listener(&self, entry: &Entry) -> Weak<dyn EvictionListener> {
+        self.owners[entry.owner as usize].listener.clone()
+    }
+
+    /// Adds a block as the most recently used.
+    pub(crate) fn add(&mut self, owner: u32, tag: u32, parts: SmallVec<[Record; 1]>) -> Arc<Entry> {
+        let entry = Arc::new(Entry {
+            parts,
+            tag,
+            owner,
+            last_use: 0.into(),
+            pins: 0.into(),
+            list: REGULAR.into(),
+            redundant: false.into(),
+            removed: false.into(),
+        });
+        self.blocks += 1;
+        self.bytes += entry.stored_len();
+        self.link(Arc::clone(&entry), REGULAR);
+        entry
+    }
+
+    /// Returns whether the block was there. If so, the caller frees its extents.
+    pub(crate) fn remove(&mut self, entry: &Entry) -> bool {
+        if entry.is_removed() {
+            return false;
+        }
+        entry.removed.store(true, Release);
+        self.unlink(entry);
+        self.blocks -= 1;
+        self.bytes -= entry.stored_len();
+        self.pinned_bytes -= if entry.is_pinned() { entry.stored_len() } else { 0 };
+        true
+    }
+
+    /// Returns whether the block is there.
+    pub(crate) fn pin(&mut self, entry: &Entry) -> bool {
+        if !entry.is_removed() && entry.pins.fetch_add(1, Relaxed) == 0 {
+            self.pinned_bytes += entry.stored_len();
+        }
+        !entry.is_removed()
+    }
+
+    /// Undoes a [`pin`](Self::pin), which counts as a use.
+    pub(crate) fn unpin(&mut self, entry: &Entry) {
+        if !entry.is_removed() && entry.is_pinned() && entry.pins.fetch_sub(1, Relaxed) == 1 {
+            self.pinned_bytes -= entry.stored_len();
+            self.touch(entry);
+        }
+    }
+
+    /// Counts as a use.
+    pub(crate) fn set_redundant(&mut self, entry: &Entry, redundant: bool) {
+        entry.redundant.store(redundant, Relaxed);
+        if !entry.is_removed() && !entry.is_pinned() {
+            self.touch(entry);
+        }
+    }
+
+    /// The next block to evict.
+    pub(crate) fn victim(&mut self, even_if_pinned: bool) -> Option<Arc<Entry>> {
+        let (now, blocks) = (self.clocks[usize::from(REGULAR)], self.blocks);
+        let is_stale = |entry: &Entry| now - entry.last_use.load(Relaxed) > STALE_AFTER * blocks;
+        match self.coldest_unpinned(REGULAR) {
+            Some(coldest) if is_stale(&coldest) => Some(coldest),
+            coldest => self.coldest_unpinned(REDUNDANT).or(coldest),
+        }
+        .or_else(|| even_if_pinned.then(|| self.coldest(PINNED)).flatten())
+    }
+
+    /// The next of one owner's blocks to evict, unless all are pinned.
+    pub(crate) fn victim_of(&mut self, owner: u32) -> Option<Arc<Entry>> {
+        loop {
+            let lists = &self.owners[owner as usize].lists;
+            let first = |list: List| lists[usize::from(list)].values().next();
+            let entry = Arc::clone(first(REDUNDANT).or_else(|| first(REGULAR))?);
+            if !entry.is_pinned() {
+                return Some(entry);
+            }
+            self.move_to(&entry, PINNED);
+        }
+    }
+
+    fn coldest_unpinned(&mut self, list: List) -> Option<Arc<Entry>> {
+        loop {
+            let entry = self.coldest(list)?;
+            if !entry.is_pinned() {
+                return Some(entry);
+            }
+            self.move_to(&entry, PINNED);
+        }
+    }
+
+    fn coldest(&mut self, list: List) -> Option<Arc<Entry>> {
+        let (list, heads) = (usize::from(list), &mut self.heads[usize::from(list)]);
+        loop {
+            let &(head, id) = heads.first()?;
+            let owner = &mut self.owners[id as usize];
+            let first = owner.lists[list].first_key_value();
+            if let Some((_, entry)) = first.filter(|&(&last_use, _)| last_use == head) {
+                return Some(Arc::clone(entry));
+            }
+            heads.pop_first();
+            owner.heads[list] = first.map(|(&last_use, _)| last_use);
+            heads.extend(owner.heads[list].map(|head| (head, id)));
+        }
+    }
+
+    fn touch(&mut self, entry: &Entry) {
+        self.move_to(entry, if entry.redundant.load(Relaxed) { REDUNDANT } else { REGULAR });
+    }
+
+    fn move_to(&mut self, entry: &Entry, list: List) {
+        let entry = self.unlink(entry);
+        self.link(entry, list);
+    }
+
+    fn link(&mut self, entry: Arc<Entry>, list: List) {
+        entry.list.store(list, Relaxed);
+        let (list, owner) = (usize::from(list), &mut self.owners[entry.owner as usize]);
+        self.clocks[list] += 1;
+        let now = self.clocks[list];
+        entry.last_use.store(now, Relaxed);
+        if owner.heads[list].is_none() {
+            owner.heads[list] = Some(now);
+            self.heads[list].insert((now, entry.owner));
+        }
+        owner.lists[list].insert(now, entry);
+    }
+
+    fn unlink(&mut self, entry: &Entry) -> Arc<Entry> {
+        let lists = &mut self.owners[entry.owner as usize].lists;
+        let list = &mut lists[usize::from(entry.list.load(Relaxed))];
+        list.remove(&entry.last_use.load(Relaxed)).expect("a block is in the list that it names")
+    }
+}
