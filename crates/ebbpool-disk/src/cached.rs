@@ -101,6 +101,11 @@ impl CacheArea {
         CachedBlock { area: Arc::clone(&self.0), entry }
     }
 
+    /// How many cached blocks the disk has, in all of its areas.
+    pub fn blocks_on_disk(&self) -> u64 {
+        self.0.store.allocator.lock().queue.blocks()
+    }
+
     /// Evicts the area's next victim, and returns its tag instead of telling the listener.
     ///
     /// Neither this nor dropping the victim does I/O. Its space returns to the file system with

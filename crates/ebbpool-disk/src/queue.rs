@@ -92,6 +92,10 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    pub(crate) fn blocks(&self) -> u64 {
+        self.blocks
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.bytes
     }

@@ -56,6 +56,20 @@ impl<A: Deref<Target = Account>> Charge<A> {
         }
     }
 
+    /// Becomes responsible for `bytes` that the account holds already.
+    pub(crate) fn take_over(&mut self, bytes: u64) {
+        self.bytes += bytes;
+    }
+
+    /// Moves `bytes` of this charge to a new one.
+    pub(crate) fn split(&mut self, bytes: u64) -> Self
+    where
+        A: Clone,
+    {
+        self.bytes -= bytes;
+        Self { account: self.account.clone(), purpose: self.purpose, bytes }
+    }
+
     /// Hands up to `weight` bytes over to a block, and returns how many are missing.
     pub(crate) fn spend(&mut self, weight: u64) -> u64 {
         let spent = weight.min(self.bytes);

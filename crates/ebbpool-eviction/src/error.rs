@@ -19,6 +19,9 @@ pub enum CacheError {
     /// The codec failed or panicked.
     #[error("the cache's codec failed: {0}; compute the block again")]
     Codec(BoxError),
+    /// The disk evicted it for a spill while its parts were being read.
+    #[error("the block was evicted from disk to make room for a spill; compute it again")]
+    Evicted,
     /// Its storage level needs a disk, and the cache has none.
     #[error("this storage level needs a disk; give the cache one with `CacheBuilder::disk`")]
     NoDisk,

@@ -7,7 +7,7 @@ pub struct CacheStats {
     /// The sum of their weights.
     pub bytes: u64,
     /// All that the pool charges the cache: its blocks, those that have left but still have
-    /// handles, and room for those being loaded or unrolled.
+    /// handles, room for those being loaded or unrolled, and the index of those on disk.
     pub charged_bytes: u64,
     /// Look-ups that found their block in memory.
     pub hits: u64,
@@ -21,6 +21,10 @@ pub struct CacheStats {
     pub disk_blocks: u64,
     /// What they take of the disk's quota.
     pub disk_bytes: u64,
+    /// What the pool charges for their index.
+    pub disk_index_bytes: u64,
+    /// Blocks that were evicted from the disk.
+    pub disk_evictions: u64,
     /// Blocks, or parts of streamed blocks, written to disk.
     pub disk_writes: u64,
     /// Blocks, or parts of streamed blocks, read back.

@@ -133,14 +133,17 @@ impl<A: Weigh, B: Weigh, C: Weigh> Weigh for (A, B, C) {
 const BOOKKEEPING_BYTES: usize = 96;
 
 /// What a block is charged on top of what its value owns.
-///
-/// Keys need not implement [`Weigh`]: one that owns memory is taken to own as much as it hashes.
 pub(crate) fn overhead<K: Hash, V>(key: &K) -> u64 {
+    key_heap_bytes(key) + (BOOKKEEPING_BYTES + size_of::<(K, V)>()) as u64
+}
+
+/// Keys need not implement [`Weigh`]: one that owns memory is taken to own as much as it hashes.
+pub(crate) fn key_heap_bytes<K: Hash>(key: &K) -> u64 {
     let mut hashed = ByteCount(0);
     if needs_drop::<K>() {
         key.hash(&mut hashed);
     }
-    hashed.finish() + (BOOKKEEPING_BYTES + size_of::<(K, V)>()) as u64
+    hashed.finish()
 }
 
 struct ByteCount(u64);

@@ -6,7 +6,6 @@ use ebbpool_pool::Pool;
 
 use super::Owner;
 use crate::store::{DatasetOf, Hooks, Listener, Store};
-use crate::tier::Tier;
 use crate::{Cache, Codec, Departure, Evictor, Key, StorageLevel};
 
 /// Tells a [listener](CacheBuilder::listener) that a block has left memory.
@@ -33,12 +32,12 @@ pub struct CacheBuilder<K, V> {
     name: String,
     dataset_of: Option<DatasetOf<K>>,
     listener: Option<NoticeListener<K, V>>,
-    tier: Option<Tier<V>>,
+    disk: Option<(Disk, Box<dyn Codec<V>>)>,
 }
 
 impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
     pub(super) fn new(pool: Pool, evictor: Box<dyn Evictor>) -> Self {
-        Self { pool, evictor, name: "cache".into(), dataset_of: None, listener: None, tier: None }
+        Self { pool, evictor, name: "cache".into(), dataset_of: None, listener: None, disk: None }
     }
 
     /// What snapshots and errors call the cache.
@@ -92,18 +91,18 @@ impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
 
     /// Sends blocks that are evicted or do not fit to `disk`, through `codec`.
     pub fn disk(mut self, disk: Disk, codec: impl Codec<V>) -> Self {
-        self.tier = Some(Tier::new(disk, Box::new(codec)));
+        self.disk = Some((disk, Box::new(codec)));
         self
     }
 
     /// Builds an empty cache.
     pub fn build(self) -> Cache<K, V> {
-        let Self { pool, evictor, name, dataset_of, listener, tier } = self;
+        let Self { pool, evictor, name, dataset_of, listener, disk } = self;
         let level =
-            if tier.is_some() { StorageLevel::MemoryAndDisk } else { StorageLevel::MemoryOnly };
+            if disk.is_some() { StorageLevel::MemoryAndDisk } else { StorageLevel::MemoryOnly };
         let owner = Arc::new_cyclic(|owner| {
             let listener = listener.map(|listener| with_cache(listener, owner.clone(), level));
-            Owner(Store::open(pool, &name, evictor, Hooks { dataset_of, listener, tier }))
+            Owner(Store::open(pool, &name, evictor, Hooks { dataset_of, listener }, disk))
         });
         Cache { store: Arc::clone(&owner.0), owner, level }
     }

@@ -10,22 +10,23 @@ use ebbpool_sync::{Caller, finish_blocking};
 
 use super::leader::{Leader, Role};
 use crate::charge::Charge;
-use crate::tier::DiskCopy;
+use crate::tier::{DiskCopy, PinnedCopy};
 use crate::{Cache, CacheError, Handle, Key};
 
 /// Where a block was found.
-enum Found<K, V> {
+enum Found<K, V, D = Arc<DiskCopy<K, V>>> {
     Memory(Handle<K, V>),
-    Disk(Arc<DiskCopy<K, V>>),
+    Disk(D),
 }
 
 /// The parts of a block, from [`Cache::fetch_parts`]. Each is charged while its handle exists.
 ///
 /// After an error for want of memory, the next call tries the same part again. After any other
-/// error the block is gone and the iterator ends.
+/// error the block is gone and the iterator ends. While the iterator exists, the disk evicts the
+/// block only for a spill that has no other way to get room; that gives [`CacheError::Evicted`].
 pub struct Parts<K, V> {
     cache: Cache<K, V>,
-    source: Option<Found<K, V>>,
+    source: Option<Found<K, V, PinnedCopy<K, V>>>,
     next: usize,
 }
 
@@ -83,7 +84,11 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        Some(Parts { source: Some(self.find(key)?), cache: self.clone(), next: 0 })
+        let source = match self.find(key)? {
+            Found::Memory(block) => Found::Memory(block),
+            Found::Disk(copy) => Found::Disk(PinnedCopy::new(copy)?),
+        };
+        Some(Parts { source: Some(source), cache: self.clone(), next: 0 })
     }
 
     fn find<Q>(&self, key: &Q) -> Option<Found<K, V>>
@@ -124,13 +129,17 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         copy: &Arc<DiskCopy<K, V>>,
         index: usize,
     ) -> Result<Handle<K, V>, CacheError> {
-        let (store, part) = (&*self.store, &copy.parts[index]);
+        let (store, weight) = (&*self.store, copy.part_weights()[index]);
         let mut charge = Charge::new(&*store.account, Purpose::Load);
-        charge.grow(part.weight, &store.excluding(store.dataset_of(&copy.key), None))?;
-        let value = store.tier()?.read(part).inspect_err(|_| store.discard(copy))?;
+        charge.grow(weight, &store.excluding(store.dataset_of(&copy.key), None))?;
+        let value = store.tier()?.read(copy, index).inspect_err(|error| {
+            if !matches!(error, CacheError::Evicted) {
+                store.discard(copy);
+            }
+        })?;
         let block = (copy.key.clone(), value);
-        charge.spend(part.weight);
-        Ok(store.add_orphan(&mut store.state.lock(), block, part.weight))
+        charge.spend(weight);
+        Ok(store.add_orphan(&mut store.state.lock(), block, weight))
     }
 }
 
@@ -144,7 +153,9 @@ impl<K: Key, V: Send + Sync + 'static> Iterator for Parts<K, V> {
         };
         let part = self.cache.read_part(&copy, self.next);
         self.next += usize::from(part.is_ok());
-        if self.next < copy.parts.len() && matches!(part, Ok(_) | Err(CacheError::Memory(_))) {
+        if self.next < copy.part_weights().len()
+            && matches!(part, Ok(_) | Err(CacheError::Memory(_)))
+        {
             self.source = Some(Found::Disk(copy));
         }
         Some(part)

@@ -7,8 +7,8 @@ use ebbpool_sync::{Alarm, Caller};
 
 use crate::charge::Charge;
 use crate::order::Backing;
-use crate::store::{Entry, FlightId, Metadata, Waiter};
-use crate::tier::DiskCopy;
+use crate::store::{Copies, Entry, FlightId, Metadata, Waiter, drop_copies};
+use crate::tier::{DiskCopy, PinnedCopy};
 use crate::{Cache, CacheError, Handle, InsertError, Key, StorageLevel};
 
 pub(super) enum Role<K, V> {
@@ -26,6 +26,8 @@ pub(super) struct Leader<K, V> {
     copy: Option<Arc<DiskCopy<K, V>>>,
     charge: Charge<Arc<Account>>,
     flight_id: Option<FlightId>,
+    /// Whether the block that it has stored should be written to disk at once.
+    pub(super) writes_ahead: bool,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
@@ -61,6 +63,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
                             copy: location.copy,
                             charge: Charge::new(Arc::clone(&store.account), Purpose::Load),
                             flight_id: Some(flight_id),
+                            writes_ahead: false,
                         }));
                     }
                 }
@@ -112,13 +115,20 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
 
     /// Brings the key back from disk, if it is there. A copy that cannot be read is removed.
     pub(super) fn read_back(&mut self) -> Result<Option<Handle<K, V>>, CacheError> {
-        let Some(copy) = self.copy.take() else { return Ok(None) };
-        let weight = copy.weight();
-        self.reserve(weight)?;
+        let Some(copy) = self.copy.take().and_then(PinnedCopy::new) else { return Ok(None) };
+        self.reserve(copy.weight)?;
         let store = &*self.cache.store;
-        let value = store.tier()?.read_whole(&copy).inspect_err(|_| store.discard(&copy))?;
-        let metadata = Metadata { weight, level: copy.level, ..self.metadata };
+        let value = match store.tier()?.read_whole(&copy) {
+            Err(CacheError::Evicted) => return Ok(None),
+            outcome => outcome.inspect_err(|_| store.discard(&copy))?,
+        };
+        let metadata = Metadata { weight: copy.weight, level: copy.level, ..self.metadata };
         Ok(Some(self.publish(value, &metadata, Some(&copy), None)))
+    }
+
+    /// Gives a copy to the block that was just stored, which [`Self::writes_ahead`] asks for.
+    pub(super) fn write_ahead(&self, block: &Handle<K, V>) {
+        self.cache.store.write_ahead(block);
     }
 
     /// Stores the loader's value.
@@ -129,8 +139,8 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         let metadata = Metadata { weight, ..self.metadata };
         // If the write fails, the callers still get their value, and the next one loads again.
         let write = || {
-            let part = self.cache.store.tier().ok()?.write(&value, weight).ok()?;
-            Some(DiskCopy::whole(self.key.clone(), metadata.hash, metadata.level, part))
+            let key = (self.key.clone(), metadata.hash);
+            self.cache.store.tier().ok()?.write(key, &value, (weight, metadata.level)).ok()
         };
         let copy = (metadata.level == StorageLevel::DiskOnly).then(write).flatten();
         Ok(self.publish(value, &metadata, None, copy))
@@ -143,26 +153,34 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         value: V,
         metadata: &Metadata,
         source: Option<&Arc<DiskCopy<K, V>>>,
-        mut copy: Option<DiskCopy<K, V>>,
+        mut copy: Option<Arc<DiskCopy<K, V>>>,
     ) -> Handle<K, V> {
         let store = &*self.cache.store;
         let block = (self.key.clone(), value);
+        let (mut funds, mut gone) =
+            (copy.as_ref().map(|copy| store.charge_for(copy)), Copies::new());
         self.charge.shrink_to(metadata.weight);
         self.charge.spend(metadata.weight);
 
         let mut state = store.state.lock();
         let flight = self.flight_id.take().and_then(|flight_id| state.flights.end(flight_id));
-        copy.take_if(|_| flight.is_some()).into_iter().for_each(|copy| state.disk_index.add(copy));
+        if let (Some(copy), Some(funds)) = (copy.take_if(|_| flight.is_some()), &mut funds) {
+            store.add_copy(&mut state, copy, None, &mut gone);
+            funds.spend(store.settle_index(&mut state, funds.bytes(), &mut gone));
+        }
         let handle = if flight.is_some() && metadata.level != StorageLevel::DiskOnly {
-            // Another reader may have found the source damaged, and discarded it.
-            let written = source.is_some_and(|source| state.disk_index.has(source));
-            let backing = if written { Backing::Written } else { metadata.backing() };
+            // A spill may have evicted the source, or another reader found it damaged.
+            let source = source.filter(|source| state.disk_index.has(source));
+            source.inspect(|source| state.mark_redundant(source));
+            let backing = if source.is_some() { Backing::Written } else { metadata.backing() };
             let id = store.link(&mut state, block, metadata, backing, None);
+            self.writes_ahead = state.takes_write_ahead(id, metadata.weight);
             store.pin(&state, id)
         } else {
             store.add_orphan(&mut state, block, metadata.weight)
         };
         drop(state);
+        drop_copies(gone);
 
         // No eviction has seen this block, so none would be woken when it is unpinned.
         store.account.notify_evictable();

@@ -161,8 +161,14 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         };
         let may_block =
             leader.metadata.level == StorageLevel::DiskOnly || leader.may_block_for(weight);
-        let caller = if may_block { caller } else { Caller::Blocking };
-        let (_, stored) = leader.step(caller, move |leader| leader.finish(value, weight)).await;
-        stored.map_err(LoadError::NotStored)
+        let finisher = if may_block { caller } else { Caller::Blocking };
+        let (leader, stored) =
+            leader.step(finisher, move |leader| leader.finish(value, weight)).await;
+        let block = stored.map_err(LoadError::NotStored)?;
+        if leader.writes_ahead {
+            let block = block.clone();
+            leader.step(caller, move |leader| leader.write_ahead(&block)).await;
+        }
+        Ok(block)
     }
 }

@@ -210,8 +210,12 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             batch.into_iter().for_each(|block| judge(Handle::key(&block), Some(&block)));
         }
 
-        let copies: Vec<_> = store.state.lock().disk_index.copies().cloned().collect();
-        copies.into_iter().for_each(|copy| judge(&copy.key, self.peek(&copy.key).as_deref()));
+        let mut next = Some(0);
+        while let Some(first) = next {
+            let copies;
+            (copies, next) = store.state.lock().disk_index.page(first);
+            copies.into_iter().for_each(|copy| judge(&copy.key, self.peek(&copy.key).as_deref()));
+        }
     }
 
     /// Removes every key of a [dataset](CacheBuilder::datasets). It visits all the keys.

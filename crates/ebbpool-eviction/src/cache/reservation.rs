@@ -30,7 +30,7 @@ pub struct UnrollReservation<K, V> {
     pub(super) charge: Charge<Arc<Account>>,
     pub(super) cache: Cache<K, V>,
     pub(super) key: K,
-    dataset: Option<u64>,
+    pub(super) dataset: Option<u64>,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {

@@ -4,10 +4,10 @@ use std::convert::Infallible;
 use std::error::Error;
 use std::fmt;
 
-use super::leftover::{Leftover, SLACK};
+use super::leftover::{Backlog, Leftover, SLACK};
 use crate::error::as_error;
 use crate::store::IfPresent;
-use crate::tier::DiskCopy;
+use crate::tier::Part;
 use crate::weigh::total_bytes;
 use crate::{Cache, CacheError, Key, StorageLevel, UnrollReservation, Weigh};
 
@@ -15,15 +15,19 @@ use crate::{Cache, CacheError, Key, StorageLevel, UnrollReservation, Weigh};
 const FIRST_RESERVATION: u64 = 1 << 20;
 /// Spark's `spark.storage.unrollMemoryCheckPeriod`.
 const CHECK_PERIOD: usize = 16;
-/// The parts of a streamed block are about as large as its reservation, within these bounds.
+/// The parts of a streamed block are half as large as its reservation, within these bounds.
 const SMALLEST_PART: u64 = 4 << 10;
 const LARGEST_PART: u64 = 1 << 20;
+/// A part is at most this share of the pool's storage too, since its encoding is not charged.
+const PART_SHARE: u64 = 64;
 
 /// Why [`Cache::unroll`] stored nothing.
 pub enum UnrollError<K, T, I: Iterator, E = Infallible> {
-    /// The block does not fit in memory and may not go to disk. Here are all its items.
+    /// The block does not fit in memory, and the disk may not or cannot take it. Here are all its
+    /// items; [`Leftover::error`] says why.
     TooLarge(Box<Leftover<K, T, I>>),
-    /// The disk or the codec failed. The items that had been read are lost.
+    /// Storing the block failed, and so did reading back the items that had been written. They are
+    /// lost.
     Disk(CacheError),
     /// The source failed.
     Source(E),
@@ -89,25 +93,27 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Cache<K, Vec<T>> {
             _ => Some(buffer.fill(rest.by_ref().map(unwrap)).map_err(UnrollError::Source)?),
         };
         let Buffer { mut items, mut reservation, bytes, .. } = buffer;
-        let too_large = |read, reservation, rest, error| {
-            UnrollError::TooLarge(Box::new(Leftover::new(read, reservation, wrap, rest, error)))
-        };
-        match outcome {
+        let mut written = Vec::new();
+        let (unwritten, error) = match outcome {
             Some(Ok(())) => {
                 items.shrink_to_fit();
-                match reservation.commit(items, bytes) {
-                    Ok(()) => Ok(()),
-                    Err(refused) if self.level == StorageLevel::MemoryOnly => {
-                        Err(too_large(refused.value, reservation, rest, refused.error))
-                    }
-                    Err(refused) => Err(UnrollError::Disk(refused.error)),
-                }
+                let Err(refused) = reservation.commit(items, bytes) else { return Ok(()) };
+                (Backlog::new(refused.value), refused.error)
             }
             Some(Err(error)) if self.level == StorageLevel::MemoryOnly => {
-                Err(too_large(items, reservation, rest, error.into()))
+                (Backlog::new(items), error.into())
             }
-            _ => stream(reservation, items, rest.map(unwrap)),
-        }
+            _ => {
+                let (mut read, source) = (Backlog::new(items), rest.by_ref().map(unwrap));
+                let outcome = stream(&mut reservation, &mut written, &mut read, source);
+                let Err(error) = outcome.map_err(UnrollError::Source)? else { return Ok(()) };
+                (read, error)
+            }
+        };
+        Err(match Leftover::new((written, unwritten, rest), reservation, wrap, error) {
+            Ok(leftover) => UnrollError::TooLarge(Box::new(leftover)),
+            Err(error) => UnrollError::Disk(error),
+        })
     }
 }
 
@@ -183,49 +189,62 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Buffer<K, T> {
 }
 
 /// Writes `read` and then `rest` to disk in parts, and makes them the key's block.
-fn stream<K: Key, T: Weigh + Send + Sync + 'static, I: Iterator, E>(
-    mut reservation: UnrollReservation<K, Vec<T>>,
-    read: Vec<T>,
-    rest: impl Iterator<Item = Result<T, E>>,
-) -> Result<(), UnrollError<K, T, I, E>> {
-    let UnrollReservation { charge, cache, key, .. } = &mut reservation;
-    let tier = cache.store.tier().map_err(UnrollError::Disk)?;
-    let smallest = SMALLEST_PART.min(cache.store.pool.usage().budget / 4);
-    let part_bytes = (charge.bytes() / 2).clamp(smallest, LARGEST_PART);
+///
+/// If the disk or the codec fails, every item is in `written`, `read` or `rest`.
+fn stream<K: Key, T: Weigh + Send + Sync + 'static, E>(
+    reservation: &mut UnrollReservation<K, Vec<T>>,
+    written: &mut Vec<Part>,
+    read: &mut Backlog<T>,
+    mut rest: impl Iterator<Item = Result<T, E>>,
+) -> Result<Result<(), CacheError>, E> {
+    let UnrollReservation { charge, cache, key, dataset } = reservation;
+    let store = &*cache.store;
+    let tier = match store.tier() {
+        Ok(tier) => tier,
+        Err(error) => return Ok(Err(error)),
+    };
+    let hash = store.table.hash(key);
+    let _old = store.pin_copy(hash, key);
+    let storage = store.pool.layout().storage;
+    let wanted = (charge.bytes() / 2).min(storage / PART_SHARE);
+    let part_bytes = wanted.clamp(SMALLEST_PART.min(storage / 4), LARGEST_PART);
 
-    let mut unwritten = read.len();
-    let mut items = read.into_iter().map(Ok).chain(rest).peekable();
-    let mut parts = Vec::new();
+    // Enough for a part that fails, and for one that is then read back. Streaming goes on without.
+    let working_bytes = 2 * part_bytes;
+    _ = charge.grow_to(working_bytes, &store.excluding(*dataset, None));
+
     let mut part = Vec::new();
     let mut bytes = Cache::<K, Vec<T>>::overhead(key);
-    loop {
-        if let Some(item) = items.next() {
-            let item = item.map_err(UnrollError::Source)?;
+    let mut last = false;
+    while !last {
+        let item = read.pop().map(Ok).or_else(|| rest.next()).transpose()?;
+        last = item.is_none();
+        if let Some(item) = item {
             bytes = bytes.saturating_add(total_bytes(&item));
             part.push(item);
         }
-        let last = items.peek().is_none();
-        if last || bytes >= part_bytes {
-            parts.push(tier.write(&part, std::mem::take(&mut bytes)).map_err(UnrollError::Disk)?);
-            unwritten = unwritten.saturating_sub(part.len());
-            part.clear();
-            if unwritten == 0 {
-                charge.shrink_to(part_bytes);
+        if bytes >= part_bytes || (last && (written.is_empty() || !part.is_empty())) {
+            match tier.write_part(&part, std::mem::take(&mut bytes)) {
+                Ok(stored) => written.push(stored),
+                Err(error) => {
+                    read.put_back(part);
+                    return Ok(Err(error));
+                }
             }
-        }
-        if last {
-            break;
+            part.clear();
+            charge.shrink_to(read.bytes().saturating_add(working_bytes));
         }
     }
+    drop(part);
+    charge.shrink_to(0);
 
     let join = |whole: &mut Vec<T>, part: Vec<T>| {
         whole.reserve_exact(part.len());
         whole.extend(part);
     };
-    let hash = cache.store.table.hash(key);
-    let copy = DiskCopy { key: key.clone(), hash, level: cache.level, parts, join };
-    cache.store.insert_on_disk(copy, IfPresent::Replace);
-    Ok(())
+    let copy = tier.join_parts((key.clone(), hash), cache.level, std::mem::take(written), join);
+    store.insert_on_disk(copy, IfPresent::Replace);
+    Ok(Ok(()))
 }
 
 impl<K, T, I: Iterator, E: fmt::Debug> fmt::Debug for UnrollError<K, T, I, E> {
@@ -241,7 +260,7 @@ impl<K, T, I: Iterator, E: fmt::Debug> fmt::Debug for UnrollError<K, T, I, E> {
 impl<K, T, I: Iterator, E: fmt::Display> fmt::Display for UnrollError<K, T, I, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooLarge(leftover) => leftover.error.fmt(f),
+            Self::TooLarge(leftover) => leftover.error().fmt(f),
             Self::Disk(error) => error.fmt(f),
             Self::Source(error) => write!(f, "the block's source failed: {error}"),
         }
@@ -252,7 +271,7 @@ impl<K, T, I: Iterator, E: fmt::Display> fmt::Display for UnrollError<K, T, I, E
 impl<K, T, I: Iterator, E: fmt::Debug + fmt::Display + 'static> Error for UnrollError<K, T, I, E> {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         match self {
-            Self::TooLarge(leftover) => Some(&leftover.error),
+            Self::TooLarge(leftover) => Some(leftover.error()),
             Self::Disk(error) => Some(error),
             Self::Source(error) => as_error(error),
         }

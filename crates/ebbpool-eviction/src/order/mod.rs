@@ -16,7 +16,7 @@ pub(crate) enum Backing {
     /// The block is dropped.
     #[default]
     None,
-    /// The block is written first.
+    /// The block is written first, or dropped by a request that may not write.
     Unwritten,
     /// The disk has it already.
     Written,
@@ -63,10 +63,7 @@ impl Entries {
 
     #[inline]
     fn group(&self, block: BlockId) -> Group {
-        Group {
-            dataset: self.datasets.get(block.index()).copied().flatten(),
-            needs_write: self.list[block.index()].backing == Backing::Unwritten,
-        }
+        Group { dataset: self.datasets.get(block.index()).copied().flatten() }
     }
 }
 
@@ -121,6 +118,10 @@ impl Order {
         self.entries.list[block.index()].backing
     }
 
+    pub(crate) fn set_backing(&mut self, block: BlockId, backing: Backing) {
+        self.entries.list[block.index()].backing = backing;
+    }
+
     #[inline]
     pub(crate) fn insert(
         &mut self,
@@ -165,8 +166,7 @@ impl Order {
     }
 
     /// Takes back a victim that was pinned while it was written.
-    pub(crate) fn stay(&mut self, block: BlockId, header: &Header, backing: Backing) {
-        self.entries.list[block.index()].backing = backing;
+    pub(crate) fn stay(&mut self, block: BlockId, header: &Header) {
         self.track(block, header);
     }
 

@@ -10,7 +10,6 @@ use crate::BlockId;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Group {
     pub(super) dataset: Option<u64>,
-    pub(super) needs_write: bool,
 }
 
 /// Blocks set aside in the order in which they were offered.
@@ -22,8 +21,8 @@ pub(super) struct Group {
 pub(super) struct Parked {
     ranks: HashMap<BlockId, u64>,
     queues: HashMap<Group, BTreeMap<u64, BlockId>>,
-    /// The first rank in each queue; index 1 has the groups that need a write.
-    heads: [BTreeSet<(u64, Group)>; 2],
+    /// The first rank in each queue.
+    heads: BTreeSet<(u64, Group)>,
     last_rank: u64,
 }
 
@@ -50,10 +49,9 @@ impl Parked {
     }
 
     /// Takes the best victim outside `dataset` off its queue. It stays parked.
-    pub(super) fn dequeue(&mut self, dataset: Option<u64>, may_write: bool) -> Option<BlockId> {
+    pub(super) fn dequeue(&mut self, dataset: Option<u64>) -> Option<BlockId> {
         let allowed = |(_, group): &&(u64, Group)| dataset.is_none() || group.dataset != dataset;
-        let heads = &self.heads[..=usize::from(may_write)];
-        let &(_, group) = heads.iter().filter_map(|heads| heads.iter().find(allowed)).min()?;
+        let &(_, group) = self.heads.iter().find(allowed)?;
         self.change(group, |queue| queue.pop_first().map(|(_, block)| block))
     }
 
@@ -69,9 +67,8 @@ impl Parked {
         let result = edit(queue);
         let after = head(queue);
         if before != after {
-            let heads = &mut self.heads[usize::from(group.needs_write)];
-            before.inspect(|head| _ = heads.remove(head));
-            heads.extend(after);
+            before.inspect(|head| _ = self.heads.remove(head));
+            self.heads.extend(after);
         }
         if after.is_none() {
             self.queues.remove(&group);

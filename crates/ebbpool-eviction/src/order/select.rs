@@ -17,7 +17,6 @@ const TOLERATED_SKIPS: usize = 8;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Request {
     pub(crate) bytes: u64,
-    pub(crate) may_write: bool,
     /// The dataset being inserted.
     pub(crate) dataset: Option<u64>,
     /// The block being replaced.
@@ -27,8 +26,7 @@ pub(crate) struct Request {
 impl Request {
     #[inline]
     pub(super) fn bars(&self, group: Group) -> bool {
-        (group.needs_write && !self.may_write)
-            || (group.dataset.is_some() && group.dataset == self.dataset)
+        group.dataset.is_some() && group.dataset == self.dataset
     }
 }
 
@@ -147,9 +145,9 @@ impl Order {
     }
 
     fn search_parked<K, V>(&mut self, search: &mut Search<'_, K, V>) {
-        let Request { dataset, may_write, replaced, .. } = *search.request;
+        let Request { dataset, replaced, .. } = *search.request;
         while !search.is_done()
-            && let Some(block) = self.parked.dequeue(dataset, may_write)
+            && let Some(block) = self.parked.dequeue(dataset)
         {
             if search.try_freeze(block) == Verdict::Hit {
                 self.unpark(block, search.table.header(block));

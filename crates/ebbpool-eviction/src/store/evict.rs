@@ -5,11 +5,10 @@ use std::cell::Cell;
 use ebbpool_pool::{Demand, Reclaim};
 
 use super::remove::Unlinked;
-use super::{State, Store, backoff};
+use super::{Copies, State, Store, backoff, drop_copies};
 use crate::order::{Backing, Request, Victims};
 use crate::table::{Frozen, Pin};
-use crate::tier::DiskCopy;
-use crate::{BlockId, Departure, Key, StorageLevel};
+use crate::{BlockId, Departure, Key};
 use ebbpool_sync::contain;
 
 /// How deep evictions may nest. A listener that inserts into a full cache causes an eviction that
@@ -98,12 +97,12 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             state.order.unfreeze(&self.table, &mut victims);
             return Ok((0, 0));
         }
-        let mut run = victims.drain(..);
+        let (mut run, may_write) = (victims.drain(..), demand.may_write());
         let first = run.next().expect("a request is for at least a byte");
         // Most runs are one block, and allocate nothing.
-        let (first, mut rest) = (self.evict_frozen(&mut state, first), Vec::new());
+        let (first, mut rest) = (self.evict_frozen(&mut state, first, may_write), Vec::new());
         for frozen in run {
-            rest.push(self.evict_frozen(&mut state, frozen));
+            rest.push(self.evict_frozen(&mut state, frozen, may_write));
         }
         drop(state);
 
@@ -121,9 +120,17 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     }
 
     #[inline]
-    fn evict_frozen(&self, state: &mut State<K, V>, frozen: Frozen) -> Victim<K, V> {
+    fn evict_frozen(
+        &self,
+        state: &mut State<K, V>,
+        frozen: Frozen,
+        may_write: bool,
+    ) -> Victim<K, V> {
         let block = frozen.id();
-        if state.order.backing(block) == Backing::Unwritten {
+        if !may_write && state.order.backing(block) != Backing::None {
+            self.expect_drops(state, self.table.header(block).weight());
+        }
+        if self.needs_write(state, block) && may_write {
             state.order.start_writing(block);
             self.table.unfreeze(frozen);
             Victim::Unwritten(self.table.pin(&state.ids, block))
@@ -137,12 +144,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// if a reader has pinned it in the meantime.
     #[cold]
     fn write_out(&self, pin: Pin<K, V>) -> u64 {
-        let (block, (key, value), header) = (pin.id(), pin.content(), pin.header());
-        let write = || {
-            let part = self.tier().ok()?.write(value, header.weight()).ok()?;
-            Some(DiskCopy::whole(key.clone(), header.hash(), StorageLevel::MemoryAndDisk, part))
-        };
-        let copy = contain(write).flatten();
+        let (block, header) = (pin.id(), self.table.header(pin.id()));
+        let (weight, copy) = (header.weight(), self.write_resident(&pin));
 
         let mut state = self.state.lock();
         if !header.is_live() {
@@ -151,28 +154,33 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             contain(|| drop(copy));
             return self.unpin(pin);
         }
-        let backing = if copy.is_some() { Backing::Written } else { Backing::None };
-        copy.into_iter().for_each(|copy| state.disk_index.add(copy));
-        self.table.unpin(&mut state.ids, pin);
-        match self.table.freeze(&state.ids, block, false) {
-            Ok(frozen) => {
-                let invalidated = self.invalidate_frozen(&mut state, frozen, Departure::Evicted);
-                let unlinked = self.unlink(&mut state, invalidated);
-                drop(state);
-                self.dispose(unlinked)
-            }
-            Err(_) => {
-                state.order.stay(block, self.table.header(block), backing);
-                0
-            }
+        let mut gone = Copies::new();
+        if let Some(copy) = copy {
+            self.add_copy(&mut state, copy, Some(block), &mut gone);
         }
+        self.table.unpin(&mut state.ids, pin);
+        let frozen = self.table.freeze(&state.ids, block, false).ok();
+        let unlinked = frozen.map(|frozen| {
+            let invalidated = self.invalidate_frozen(&mut state, frozen, Departure::Evicted);
+            self.unlink(&mut state, invalidated)
+        });
+        let freed = if unlinked.is_some() {
+            weight
+        } else {
+            state.order.stay(block, header);
+            0
+        };
+        let paid = self.settle_index_with_victim(&mut state, freed, &mut gone);
+        drop(state);
+        drop_copies(gone);
+        unlinked.map_or(0, |unlinked| self.dispose(unlinked) - paid)
     }
 }
 
 impl<K: Key, V: Send + Sync + 'static> Evicting<'_, K, V> {
     fn request(&self, demand: &Demand<'_>) -> Request {
         let Self { dataset, replaced, .. } = *self;
-        Request { bytes: demand.bytes(), may_write: demand.may_write(), dataset, replaced }
+        Request { bytes: demand.bytes(), dataset, replaced }
     }
 }
 
@@ -182,22 +190,32 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
         let mut state = self.store.state.lock();
         let (request, mut victims) = (self.request(demand), Victims::new());
         let evictable = state.order.sample(&self.store.table, &request);
+        let index = state.evictable_index_bytes(&request);
         if evictable.at_least < request.bytes {
             if let Err(exactly) = self.store.select(&mut state, &request, &mut victims) {
-                return exactly;
+                return exactly + index;
             }
             state.order.unfreeze(&self.store.table, &mut victims);
         }
-        evictable.about.max(request.bytes)
+        evictable.about.max(request.bytes) + index
     }
 
     fn evict(&self, demand: &mut Demand<'_>) -> Result<(), u64> {
         let _nested = Nested::enter().ok_or(0_u64)?;
         let mut request = self.request(demand);
-        // One round is enough, unless a victim is pinned while it is written to disk.
+        // One round is enough, unless a victim is pinned while it is written to disk or pays for
+        // its place in the disk's index, or the blocks in memory are too few.
         while request.bytes > 0 {
-            let (freed, blocks) = self.store.evict_run(&request, demand, self.inserting)?;
-            if blocks == 0 {
+            let (freed, blocks) = match self.store.evict_run(&request, demand, self.inserting) {
+                Ok(run) => run,
+                Err(found) => {
+                    match self.store.shrink_index(request.bytes - found, &request, demand) {
+                        Ok(freed) => (freed, 0),
+                        Err(index) => return Err(found + index),
+                    }
+                }
+            };
+            if (freed, blocks) == (0, 0) {
                 break;
             }
             demand.repay(freed, blocks);

@@ -62,6 +62,10 @@ impl<K, V> Handle<K, V> {
         this.pin.id()
     }
 
+    pub(super) fn pin(this: &Self) -> &Pin<K, V> {
+        &this.pin
+    }
+
     #[cold]
     fn drop_watched(store: NonNull<Store<K, V>>, pin: Pin<K, V>) {
         // SAFETY: we still have the pin, so its slot is filled and the store is alive.

@@ -1,15 +1,16 @@
 //! Putting blocks into the cache.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use ebbpool_pool::Account;
 
 use super::remove::Invalidated;
-use super::{State, Store, backoff};
+use super::{Copies, State, Store, backoff, drop_copies};
 use crate::charge::Charge;
 use crate::order::Backing;
 use crate::table::{KeyHash, Probe};
-use crate::tier::DiskCopy;
+use crate::tier::{DiskCopy, Tier};
 use crate::{BlockId, CacheError, Departure, InsertError, Key, StorageLevel};
 
 /// What an insert does if its key has a block.
@@ -69,29 +70,31 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 Err(((_, value), error)) => return Err(InsertError::new(value, error)),
             },
         };
-        match self.tier().and_then(|tier| tier.write(&value, weight)) {
-            Ok(part) => {
-                Ok(self
-                    .insert_on_disk(DiskCopy::whole(key, metadata.hash, level, part), if_present))
-            }
+        let _old = self.pin_copy(metadata.hash, &key);
+        let write = |tier: &Tier<V>| tier.write((key, metadata.hash), &value, (weight, level));
+        match self.tier().and_then(write) {
+            Ok(copy) => Ok(self.insert_on_disk(copy, if_present)),
             Err(error) => Err(InsertError::new(value, error)),
         }
     }
 
     /// Makes `copy` the only value of its key, and returns whether it did.
-    pub(crate) fn insert_on_disk(&self, copy: DiskCopy<K, V>, if_present: IfPresent) -> bool {
-        let hash = self.table.hash(&copy.key);
+    pub(crate) fn insert_on_disk(&self, copy: Arc<DiskCopy<K, V>>, if_present: IfPresent) -> bool {
+        let (mut charge, mut gone) = (self.charge_for(&copy), Copies::new());
         let mut state = self.state.lock();
-        let location = self.locate(&mut state, hash, &copy.key);
+        let location = self.locate(&mut state, copy.hash, &copy.key);
         if if_present == IfPresent::Keep && location.is_stored() {
             return false;
         }
         let invalidated =
             location.block.map(|old| self.invalidate(&mut state, old, Departure::Replaced));
         let removed = self.remove_key(&mut state, invalidated, location);
-        state.disk_index.add(copy);
+        self.add_copy(&mut state, copy, None, &mut gone);
+        charge.spend(self.settle_index(&mut state, charge.bytes(), &mut gone));
         drop(state);
+        drop_copies(gone);
         self.release(self.clean_up(removed));
+        self.account.notify_evictable();
         true
     }
 
@@ -129,7 +132,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 };
 
             let inherited = charge.spend(weight);
-            self.link(&mut state, block, metadata, metadata.backing(), old);
+            let id = self.link(&mut state, block, metadata, metadata.backing(), old);
+            let write_ahead = state.takes_write_ahead(id, weight).then(|| self.pin(&state, id));
             if location.is_stored() || location.flight.is_some() {
                 let removed = self.remove_key(&mut state, invalidated, location);
                 drop(state);
@@ -138,6 +142,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 drop(state);
             }
             self.account.notify_evictable();
+            write_ahead.inspect(|block| self.write_ahead(block));
             return Ok(true);
         }
     }

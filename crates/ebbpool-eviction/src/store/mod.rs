@@ -5,6 +5,7 @@
 //! codec and destructor run, and its bytes are released after that.
 
 mod backoff;
+mod disk;
 mod evict;
 mod flight;
 mod handle;
@@ -16,9 +17,11 @@ use std::borrow::Borrow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
+use ebbpool_disk::Disk;
 use ebbpool_pool::{Account, Pool};
 use ebbpool_sync::{CachePadded, Mutex};
 
+pub(crate) use self::disk::{Copies, drop_copies};
 use self::flight::Flights;
 pub(crate) use self::flight::{Entry, FlightId, Waiter};
 pub use self::handle::Handle;
@@ -28,7 +31,7 @@ use crate::hits::HitLogs;
 use crate::order::Order;
 use crate::table::{Ids, KeyHash, Table};
 use crate::tier::{DiskCopy, DiskIndex, Tier};
-use crate::{BlockId, CacheError, CacheStats, Departure, Evictor, Key};
+use crate::{BlockId, CacheError, CacheStats, Codec, Departure, Evictor, Key};
 
 pub(crate) type DatasetOf<K> = Box<dyn Fn(&K) -> Option<u64> + Send + Sync>;
 pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, Departure) + Send + Sync>;
@@ -37,7 +40,6 @@ pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, Departure) + Send + Sync>;
 pub(crate) struct Hooks<K, V> {
     pub(crate) dataset_of: Option<DatasetOf<K>>,
     pub(crate) listener: Option<Listener<K, V>>,
-    pub(crate) tier: Option<Tier<V>>,
 }
 
 pub(crate) struct Store<K, V> {
@@ -46,6 +48,7 @@ pub(crate) struct Store<K, V> {
     pub(crate) account: Arc<Account>,
     pub(crate) pool: Pool,
     hooks: Hooks<K, V>,
+    tier: Option<Tier<V>>,
     logs: HitLogs,
     defers_hits: bool,
     this: Weak<Self>,
@@ -58,6 +61,9 @@ pub(crate) struct State<K, V> {
     pub(crate) flights: Flights<K, V>,
     evictions: u64,
     evicted_bytes: u64,
+    disk_evictions: u64,
+    /// How many more bytes of new blocks are written to disk as soon as they are stored.
+    write_ahead: u64,
     /// Every clone of the cache is gone.
     closed: bool,
     /// Handles do not count their references to the store, so it holds one to itself until it is
@@ -84,28 +90,35 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         name: &str,
         evictor: Box<dyn Evictor>,
         hooks: Hooks<K, V>,
+        disk: Option<(Disk, Box<dyn Codec<V>>)>,
     ) -> Arc<Self> {
-        let state = State {
-            ids: Ids::default(),
-            order: Order::new(evictor),
-            disk_index: DiskIndex::default(),
-            flights: Flights::default(),
-            evictions: 0,
-            evicted_bytes: 0,
-            closed: false,
-            keep_alive: None,
-        };
-        let defers_hits = state.order.defers_hits;
-        let may_block = hooks.tier.is_some() || hooks.listener.is_some();
-        let store = Arc::new_cyclic(|this: &Weak<Self>| Self {
-            table: Table::new(),
-            state: Mutex::new(state).into(),
-            account: Arc::new(pool.account(name, this.clone()).with_blocking_eviction(may_block)),
-            pool,
-            hooks,
-            logs: HitLogs::new(),
-            defers_hits,
-            this: this.clone(),
+        let may_block = disk.is_some() || hooks.listener.is_some();
+        let store = Arc::new_cyclic(|this: &Weak<Self>| {
+            let account =
+                Arc::new(pool.account(name, this.clone()).with_blocking_eviction(may_block));
+            let state = State {
+                ids: Ids::default(),
+                order: Order::new(evictor),
+                disk_index: DiskIndex::new(Arc::clone(&account)),
+                flights: Flights::default(),
+                evictions: 0,
+                evicted_bytes: 0,
+                disk_evictions: 0,
+                write_ahead: 0,
+                closed: false,
+                keep_alive: None,
+            };
+            Self {
+                table: Table::new(),
+                defers_hits: state.order.defers_hits,
+                state: Mutex::new(state).into(),
+                account,
+                tier: disk.map(|disk| Tier::new(disk, pool.clone(), this.clone())),
+                pool,
+                hooks,
+                logs: HitLogs::new(),
+                this: this.clone(),
+            }
         });
         store.state.lock().keep_alive = Some(Arc::clone(&store));
         store
@@ -122,11 +135,11 @@ impl<K, V> Store<K, V> {
     }
 
     pub(crate) fn has_disk(&self) -> bool {
-        self.hooks.tier.is_some()
+        self.tier.is_some()
     }
 
     pub(crate) fn tier(&self) -> Result<&Tier<V>, CacheError> {
-        self.hooks.tier.as_ref().ok_or(CacheError::NoDisk)
+        self.tier.as_ref().ok_or(CacheError::NoDisk)
     }
 
     pub(crate) fn release(&self, bytes: u64) {
@@ -161,7 +174,7 @@ impl<K, V> Store<K, V> {
             stats.hits += log.hits();
             stats.misses += log.misses();
         }
-        if let Some(tier) = &self.hooks.tier {
+        if let Some(tier) = &self.tier {
             stats.disk_writes = tier.writes.load(Relaxed);
             stats.disk_reads = tier.reads.load(Relaxed);
             stats.disk_failures = tier.failures.load(Relaxed);
@@ -172,8 +185,10 @@ impl<K, V> Store<K, V> {
             bytes: state.order.bytes,
             evictions: state.evictions,
             evicted_bytes: state.evicted_bytes,
-            disk_blocks: state.disk_index.copies().len() as u64,
-            disk_bytes: state.disk_index.bytes(),
+            disk_blocks: state.disk_index.len() as u64,
+            disk_bytes: state.disk_index.disk_bytes(),
+            disk_index_bytes: state.disk_index.charged_bytes(),
+            disk_evictions: state.disk_evictions,
             evictor_faults: state.order.evictor_faults,
             ..stats
         }

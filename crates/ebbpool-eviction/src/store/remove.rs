@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::flight::Flight;
 use super::{Location, State, Store};
 use crate::table::{Access, Frozen, Pin, Unpinned};
-use crate::tier::DiskCopy;
+use crate::tier::{Detached, DiskCopy};
 use crate::{BlockId, Departure};
 use ebbpool_sync::contain;
 
@@ -49,7 +49,7 @@ enum Content<K, V> {
 #[must_use]
 pub(super) struct Removed<K, V> {
     block: Option<Unlinked<K, V>>,
-    _copy: Option<Arc<DiskCopy<K, V>>>,
+    _copy: Option<Detached<Arc<DiskCopy<K, V>>>>,
     _flight: Option<Flight<K, V>>,
 }
 
@@ -102,7 +102,7 @@ impl<K, V> Store<K, V> {
             self.unlink(&mut state, invalidated)
         };
         let unlinked: Vec<_> = blocks.into_iter().map(depart).collect();
-        let _disk_index = std::mem::take(&mut state.disk_index);
+        let _disk_index = state.disk_index.clear();
         let _flights = state.flights.end_all();
         state.closed |= closing;
         let _last_reference = state.finished();
@@ -176,7 +176,7 @@ impl<K, V> Store<K, V> {
     ) -> Removed<K, V> {
         Removed {
             block: invalidated.map(|invalidated| self.unlink(state, invalidated)),
-            _copy: location.copy.inspect(|copy| state.disk_index.remove(copy)),
+            _copy: location.copy.map(|copy| state.disk_index.remove(copy)),
             _flight: location.flight.and_then(|flight_id| state.flights.end(flight_id)),
         }
     }

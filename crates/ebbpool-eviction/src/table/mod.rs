@@ -45,6 +45,18 @@ impl KeyHash {
     }
 }
 
+impl From<KeyHash> for u32 {
+    fn from(hash: KeyHash) -> Self {
+        hash.0
+    }
+}
+
+impl From<u32> for KeyHash {
+    fn from(bits: u32) -> Self {
+        Self(bits)
+    }
+}
+
 /// Which slots are vacant.
 #[derive(Debug, Default)]
 pub(crate) struct Ids {

@@ -87,17 +87,62 @@ fn a_block_without_room_goes_to_disk_and_waits_there_for_room() {
 }
 
 #[test]
-fn try_grow_takes_only_blocks_that_need_no_write() {
+fn try_grow_takes_blocks_in_their_order_and_writes_none() {
     let (budget, disk) = (Budget::new(900), disk());
     let cache = tiered(&budget, &disk);
     fill(&cache, [1], 300);
     budget.squeeze(900);
     fill(&cache, [2], 300);
-    fill(&cache.with_level(MemoryOnly), [3], 300);
     fetch(&cache, 1).unwrap();
-    assert!(budget.work().try_grow(601).is_err());
+    fill(&cache.with_level(MemoryOnly), [3], 300);
     budget.work().try_grow(600).unwrap();
-    assert_eq!((resident(&cache, 1..4), cache.stats().disk_writes), (vec![2], 1));
+    assert_eq!((resident(&cache, 1..4), cache.stats().disk_writes), (vec![3], 1));
+    assert_eq!((fetch(&cache, 1), fetch(&cache, 2)), (Some(vec![1; 300]), None));
+}
+
+#[test]
+fn after_a_try_grow_has_evicted_new_blocks_are_written_ahead_for_a_while() {
+    let (budget, disk) = (Budget::new(1000), disk());
+    let cache = tiered(&budget, &disk);
+    fill(&cache, [0], 200);
+    budget.work().try_grow(1000).unwrap();
+    fill(&cache.with_level(MemoryOnly), [1], 200);
+    fill(&cache, [2], 200);
+    drop(cache.get_or_load_weighted(3, 200, || Ok::<_, ()>(vec![3; 200])).unwrap());
+    fill(&cache, [4], 200);
+    budget.work().try_grow(1000).unwrap();
+    assert!((0..5).filter(|key| cache.contains(key)).eq([2, 3]));
+}
+
+#[test]
+fn a_block_whose_copy_is_evicted_while_it_is_in_memory_is_written_again() {
+    let (budget, (disk, _)) = (Budget::new(1000), faulty(500));
+    let cache = tiered(&budget, &disk);
+    fill(&cache, [1], 500);
+    budget.squeeze(1000);
+    fetch(&cache, 1).unwrap();
+    drop(disk.write(&[0; 500]).unwrap());
+    assert_eq!((cache.stats().disk_blocks, cache.stats().disk_evictions), (0, 1));
+    budget.squeeze(1000);
+    assert_eq!((fetch(&cache, 1), cache.stats().disk_writes), (Some(vec![1; 500]), 2));
+}
+
+#[test]
+fn making_room_for_a_block_does_not_evict_the_copy_that_is_to_be_read() {
+    let (budget, (disk, _)) = (Budget::new(500), faulty(500));
+    let cache = tiered(&budget, &disk);
+    fill(&cache, [1, 2], 500);
+    assert_eq!((fetch(&cache, 1), fetch(&cache, 2)), (Some(vec![1; 500]), None));
+}
+
+#[test]
+fn a_spill_does_not_wait_for_a_slow_reader() {
+    let (budget, (disk, _)) = (Budget::new(1000), faulty(500));
+    let (cache, gate) = gated(&budget, &disk);
+    fill(&cache.with_level(DiskOnly), [1], 500);
+    let spill = || assert_eq!(disk.write(&[9; 500]).unwrap().len(), 500);
+    assert_eq!(gate.hold(|| fetch(&cache, 1), spill), Some(vec![1; 500]));
+    assert_eq!((fetch(&cache, 1), cache.stats().disk_failures), (None, 0));
 }
 
 #[test]
@@ -246,15 +291,16 @@ fn a_failed_write_returns_its_quota_and_keeps_the_old_value() {
         assert_eq!(cache.insert(1, vec![2; 600]).unwrap_err().value, [2; 600]);
         assert_eq!((disk.used(), fetch(&cache, 1)), (400, Some(vec![1; 400])));
     }
-    fill(&cache, [2], 500);
-    let refused = cache.insert(3, vec![3; 101]).unwrap_err();
+    let _run = disk.write(&[0; 500]).unwrap();
+    let refused = cache.insert(1, vec![3; 101]).unwrap_err();
     assert!(matches!(refused.error, CacheError::Disk(Error::Quota { used: 900, .. })));
 
-    fill(&cache.with_level(MemoryAndDisk), [4], 500);
+    fill(&cache.with_level(MemoryAndDisk), [4], 501);
     budget.squeeze(1000);
     assert_eq!(fetch(&cache, 4), None, "a victim that the disk cannot take is dropped");
+    assert_eq!(fetch(&cache, 1), Some(vec![1; 400]));
     drop(cache);
-    assert_eq!(disk.used(), 0);
+    assert_eq!(disk.used(), 500);
 }
 
 #[test]

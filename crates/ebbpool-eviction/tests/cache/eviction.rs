@@ -236,14 +236,14 @@ fn blocks_that_cannot_be_evicted_are_not_passed_over_again_and_again() {
             100
         );
     };
-    let needs_a_write: Obstacle = |budget, cache| {
+    let unwritten: Obstacle = |budget, cache| {
         fill(&cache.with_level(ebbpool_eviction::StorageLevel::MemoryAndDisk), 0..900, 1);
         for key in 1000..2000 {
             fill(cache, [key], 100);
             budget.work().try_grow(100).unwrap();
         }
     };
-    for obstacle in [pinned, same_dataset, needs_a_write] {
+    for obstacle in [pinned, same_dataset, unwritten] {
         for evictor in [Box::new(Lru::default()) as Box<dyn Evictor>, Box::new(Clock::default())] {
             let (budget, offers) = (Budget::new(1000), Arc::default());
             let cache = Cache::builder(&budget, Counting(evictor, Arc::clone(&offers)))

@@ -1,6 +1,7 @@
 //! The cache, through its public interface.
 
 mod disk;
+mod disk_index;
 mod eviction;
 mod faulty;
 mod heap;

@@ -109,7 +109,8 @@ fn unreliable_disk(seed: u64) -> Disk {
     builder.faults(fault).build().unwrap()
 }
 
-/// With `lossless`, the disk is sound and every block may use it, so nothing may be missed.
+/// With `lossless`, the disk is sound and every block may use it, so nothing may be missed but
+/// what a `try_grow` has dropped from memory.
 fn run_against_a_map(seed: u64, lossless: bool) {
     let (mut rng, budget) = (Rng::with_seed(seed), Budget::new(BUDGET));
     let disk = if lossless { crate::support::disk() } else { unreliable_disk(seed) };
@@ -155,7 +156,11 @@ fn run_against_a_map(seed: u64, lossless: bool) {
                 cache.retain(|other, _| other % 5 != key % 5);
                 map.retain(|other, _| other % 5 != key % 5);
             }
-            81..85 => drop(work.try_grow(weight * 2)),
+            81..85 => {
+                let in_memory = crate::support::resident(&cache, 0..40);
+                _ = work.try_grow(weight * 2);
+                map.retain(|key, _| !in_memory.contains(key) || cache.contains(key));
+            }
             85..89 => drop(futures::FutureExt::now_or_never(work.grow_async(weight * 2))),
             89..94 => _ = work.free(),
             _ => pins.truncate(rng.usize(..3)),

@@ -2,8 +2,12 @@
 
 use std::borrow::Cow;
 use std::error::Error;
+use std::io::ErrorKind;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use ebbpool_disk::Disk;
+use ebbpool_disk::{Disk, Fault, Operation};
 use ebbpool_eviction::{Cache, CacheError, Codec, Lru, StorageLevel, UnrollError};
 use ebbpool_pool::BoxError;
 
@@ -159,11 +163,96 @@ fn a_disk_only_block_never_takes_more_than_its_first_reservation() {
 }
 
 #[test]
-fn a_full_disk_ends_a_stream_with_an_error_and_keeps_the_old_value() {
+fn a_full_disk_hands_back_every_item_and_keeps_the_old_value() {
     let budget = Budget::new(1000);
     let disk = Disk::builder(std::env::temp_dir()).quota(2000).build().unwrap();
     let cache = tiered(&budget, &disk);
     cache.with_level(StorageLevel::DiskOnly).unroll(1, rows(2)).unwrap();
-    assert!(matches!(cache.unroll(1, rows(30)), Err(UnrollError::Disk(CacheError::Disk(_)))));
+    let Err(UnrollError::TooLarge(leftover)) = cache.unroll(1, rows(30)) else { panic!() };
+    assert!(matches!(leftover.error(), CacheError::Disk(ebbpool_disk::Error::Quota { .. })));
+    assert!(leftover.eq(rows(30)));
     assert_eq!((disk.used(), cache.fetch(&1).unwrap().unwrap().len()), (200, 2));
+}
+
+/// [`Flat`], after asking a hook about each encoding.
+struct Checked<F>(F);
+
+impl<F: Fn() -> Result<(), BoxError> + Send + Sync + 'static> Codec<Vec<Row>> for Checked<F> {
+    fn encode<'a>(&self, rows: &'a Vec<Row>) -> Result<Cow<'a, [u8]>, BoxError> {
+        (self.0)().and_then(|()| Flat.encode(rows))
+    }
+
+    fn decode(&self, bytes: Vec<u8>) -> Result<Vec<Row>, BoxError> {
+        Flat.decode(bytes)
+    }
+}
+
+#[test]
+fn whichever_write_fails_and_however_every_item_comes_back_within_the_budget() {
+    const BUDGET: u64 = 40_000;
+    let levels = [StorageLevel::MemoryAndDisk, StorageLevel::DiskOnly];
+    for (level, failing) in levels.into_iter().flat_map(|l| (0..25).map(move |n| (l, n))) {
+        for cause in ["device", "I/O", "codec", "panic"] {
+            let writes = Arc::new(AtomicU32::new(0));
+            let seen = Arc::clone(&writes);
+            let fault = move |operation| {
+                let fails = operation == Operation::Write && seen.load(Relaxed) > failing;
+                match cause {
+                    "device" if fails => Some(Fault::Fail(ErrorKind::StorageFull)),
+                    "I/O" if fails => Some(Fault::Fail(ErrorKind::Other)),
+                    _ => None,
+                }
+            };
+            let codec = Checked(move || match (writes.fetch_add(1, Relaxed) == failing, cause) {
+                (true, "codec") => Err("broken".into()),
+                (true, "panic") => std::panic::resume_unwind(Box::new("broken")),
+                _ => Ok(()),
+            });
+            let budget = Budget::new(BUDGET);
+            let disk = Disk::builder(std::env::temp_dir()).faults(fault).build().unwrap();
+            let cache = Cache::builder(&budget, Lru::default()).disk(disk.clone(), codec).build();
+
+            let outcome = cache.with_level(level).unroll(1, rows(1000));
+            let Err(UnrollError::TooLarge(mut leftover)) = outcome else { panic!("{outcome:?}") };
+            assert!(budget.storage() >= 1000, "the items in memory are charged");
+            assert!(leftover.by_ref().eq(rows(1000)), "{cause} at write {failing}");
+            assert_eq!((budget.storage(), disk.used(), cache.contains(&1)), (0, 0, false));
+        }
+    }
+}
+
+#[test]
+fn items_that_cannot_be_read_back_are_reported_and_never_skipped() {
+    let (budget, unreadable) = (Budget::new(1000), Arc::new(AtomicBool::new(true)));
+    let in_hook = Arc::clone(&unreadable);
+    let fault = move |operation| {
+        let fails = operation == Operation::Read && in_hook.load(Relaxed);
+        fails.then_some(Fault::Fail(ErrorKind::Other))
+    };
+    let disk = Disk::builder(std::env::temp_dir()).quota(2000).faults(fault).build().unwrap();
+    let cache = tiered(&budget, &disk);
+    assert!(matches!(cache.unroll(1, rows(30)), Err(UnrollError::Disk(CacheError::Disk(_)))));
+
+    unreadable.store(false, Relaxed);
+    let Err(UnrollError::TooLarge(mut leftover)) = cache.unroll(1, rows(30)) else { panic!() };
+    unreadable.store(true, Relaxed);
+    assert!(matches!(leftover.try_next(), Err(CacheError::Disk(_))));
+    assert!(std::panic::catch_unwind(AssertUnwindSafe(|| leftover.next())).is_err());
+    unreadable.store(false, Relaxed);
+    assert!(leftover.eq(rows(30)));
+}
+
+#[test]
+fn a_block_that_is_being_read_in_parts_goes_only_for_a_spill_and_says_so() {
+    let budget = Budget::new(1000);
+    let disk = Disk::builder(std::env::temp_dir()).quota(4000).build().unwrap();
+    let cache = tiered(&budget, &disk).with_level(StorageLevel::DiskOnly);
+    cache.unroll(1, rows(30)).unwrap();
+    let mut parts = cache.fetch_parts(&1).unwrap();
+    (2..10).for_each(|key| cache.unroll(key, rows(5)).unwrap());
+    let _run = disk.write(&[0; 1000]).unwrap();
+    assert!(parts.next().unwrap().is_ok());
+    let _run = disk.write(&[0]).unwrap();
+    assert!(matches!(parts.next(), Some(Err(CacheError::Evicted))));
+    assert!(parts.next().is_none() && !cache.contains(&1));
 }

@@ -103,8 +103,11 @@ impl Worker {
                 });
                 let _excuse = excuse();
                 match cache.try_unroll(name, source) {
-                    Err(UnrollError::TooLarge(leftover)) => {
-                        assert_eq!(leftover.count() as u64, count);
+                    Err(UnrollError::TooLarge(mut leftover)) => {
+                        // The faulty disk may lose rows, but never in silence.
+                        let mut rows = std::iter::from_fn(|| leftover.try_next().transpose());
+                        let rows = rows.try_fold(0, |rows, row| row.map(|_| rows + 1));
+                        assert!(rows.is_err() || rows.is_ok_and(|rows| rows == count));
                         false
                     }
                     outcome => outcome.is_ok(),

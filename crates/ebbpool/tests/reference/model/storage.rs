@@ -29,6 +29,8 @@ pub(super) struct Storage {
     /// Oldest first, each with its cache. The block may have left since.
     pins: Vec<(usize, Block)>,
     unrolling: [Option<(u8, i128)>; CACHES],
+    /// How many more bytes of new blocks get a copy on disk at once.
+    write_ahead: i128,
 }
 
 /// What an eviction must leave alone, besides pinned blocks.
@@ -36,6 +38,7 @@ pub(super) struct Storage {
 pub(super) struct Sparing {
     /// The key being stored, and so its dataset too.
     name: Option<Name>,
+    /// If not, a victim that has no copy on disk is dropped.
     may_write: bool,
 }
 
@@ -44,10 +47,9 @@ impl Sparing {
         Self { name: None, may_write }
     }
 
-    fn spares(self, (cache, key): Name, block: &Block) -> bool {
+    fn spares(self, (cache, key): Name) -> bool {
         let related = |other| dataset_of(key).is_some() && dataset_of(key) == dataset_of(other);
         self.name.is_some_and(|(own, other)| own == cache && related(other))
-            || (!self.may_write && block.level == MemoryAndDisk && !block.on_disk)
     }
 }
 
@@ -86,7 +88,7 @@ impl Storage {
 
     fn victims(&self, sparing: Sparing) -> impl Iterator<Item = (Name, Block)> {
         self.blocks.iter().map(|(&name, &block)| (name, block)).filter(move |(name, block)| {
-            block.in_memory && !self.is_pinned(block) && !sparing.spares(*name, block)
+            block.in_memory && !self.is_pinned(block) && !sparing.spares(*name)
         })
     }
 
@@ -192,7 +194,11 @@ impl Model {
     }
 
     fn put(&mut self, name: Name, weight: i128, level: StorageLevel, in_memory: bool) {
-        let (value, used_at, on_disk) = (self.calls, self.calls, !in_memory);
+        let ahead = in_memory && level == MemoryAndDisk && self.storage.write_ahead > 0;
+        if ahead {
+            self.storage.write_ahead = (self.storage.write_ahead - weight.max(1)).max(0);
+        }
+        let (value, used_at, on_disk) = (self.calls, self.calls, ahead || !in_memory);
         self.storage
             .blocks
             .insert(name, Block { value, weight, level, in_memory, on_disk, used_at });
@@ -256,7 +262,12 @@ impl Model {
 
             bytes -= block.weight;
             self.storage.blocks.remove(&name);
-            if block.level == MemoryAndDisk {
+            if block.level == MemoryAndDisk && !sparing.may_write {
+                let storage = self.storage_region();
+                self.storage.write_ahead =
+                    (self.storage.write_ahead + 2 * block.weight).min(storage);
+            }
+            if block.level == MemoryAndDisk && (sparing.may_write || block.on_disk) {
                 self.storage
                     .blocks
                     .insert(name, Block { in_memory: false, on_disk: true, ..block });

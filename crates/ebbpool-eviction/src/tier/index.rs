@@ -1,0 +1,136 @@
+//! From keys to their copies on disk, and the memory that this takes.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use ebbpool_pool::{Account, Purpose};
+use ebbpool_sync::contain;
+
+use super::copy::DiskCopy;
+use super::shards::{Hashed, Shards};
+use crate::charge::Charge;
+use crate::table::KeyHash;
+
+impl<K, V> Hashed for Arc<DiskCopy<K, V>> {
+    fn key_hash(&self) -> KeyHash {
+        self.hash
+    }
+}
+
+/// Copies that have left the index. Drop this outside the lock: it drops their keys, frees their
+/// space on disk, and then returns what they were charged.
+#[must_use]
+pub(crate) struct Detached<T> {
+    copies: T,
+    refund: Charge<Arc<Account>>,
+}
+
+impl<T> Detached<T> {
+    /// Drops the copies. Returns the bytes that were freed, which are still charged.
+    pub(crate) fn into_refund(self) -> Charge<Arc<Account>> {
+        let Self { copies, refund } = self;
+        contain(|| drop(copies));
+        refund
+    }
+}
+
+/// The blocks on disk. A key's copy leaves when the key is removed or replaced, or the disk evicts
+/// the copy.
+///
+/// The index's memory is exempt, charged or owed. Its cache pays what is owed, or evicts copies.
+pub(crate) struct DiskIndex<K, V> {
+    copies: Shards<Arc<DiskCopy<K, V>>>,
+    disk_bytes: u64,
+    memory_bytes: u64,
+    exempt_bytes: u64,
+    charge: Charge<Arc<Account>>,
+}
+
+impl<K, V> DiskIndex<K, V> {
+    pub(crate) fn new(account: Arc<Account>) -> Self {
+        let charge = Charge::new(account, Purpose::Block);
+        Self { copies: Shards::default(), disk_bytes: 0, memory_bytes: 0, exempt_bytes: 0, charge }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.copies.len()
+    }
+
+    /// What the copies take of the disk's quota.
+    pub(crate) fn disk_bytes(&self) -> u64 {
+        self.disk_bytes
+    }
+
+    pub(crate) fn charged_bytes(&self) -> u64 {
+        self.charge.bytes()
+    }
+
+    pub(crate) fn owed_bytes(&self) -> u64 {
+        self.memory_bytes - self.exempt_bytes - self.charge.bytes()
+    }
+
+    /// Takes over what it owes out of `funds`, which the account holds. Returns how much it took.
+    pub(crate) fn pay(&mut self, funds: u64) -> u64 {
+        let paid = funds.min(self.owed_bytes());
+        self.charge.take_over(paid);
+        paid
+    }
+
+    /// Gives up `bytes` of its charge, and owes them.
+    pub(crate) fn borrow_back(&mut self, bytes: u64) -> Charge<Arc<Account>> {
+        self.charge.split(bytes)
+    }
+
+    /// Some copies whose hashes are `first` or more, and the `first` of the next page.
+    pub(crate) fn page(&self, first: u32) -> (Vec<Arc<DiskCopy<K, V>>>, Option<u32>) {
+        let (copies, next) = self.copies.page(first);
+        (copies.cloned().collect(), next)
+    }
+
+    #[inline]
+    pub(crate) fn find<Q>(&self, hash: KeyHash, key: &Q) -> Option<Arc<DiskCopy<K, V>>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        self.copies.with_hash(hash).find(|copy| copy.key.borrow() == key).cloned()
+    }
+
+    pub(crate) fn with_hash(&self, hash: KeyHash) -> impl Iterator<Item = &Arc<DiskCopy<K, V>>> {
+        self.copies.with_hash(hash)
+    }
+
+    pub(crate) fn has(&self, copy: &Arc<DiskCopy<K, V>>) -> bool {
+        self.with_hash(copy.hash).any(|other| Arc::ptr_eq(other, copy))
+    }
+
+    /// Adds the copy of a key that has none.
+    pub(crate) fn add(&mut self, copy: Arc<DiskCopy<K, V>>) {
+        self.disk_bytes += copy.block.stored_len();
+        self.memory_bytes += copy.index_bytes;
+        self.exempt_bytes += if copy.is_exempt { copy.index_bytes } else { 0 };
+        self.copies.insert(copy);
+    }
+
+    pub(crate) fn remove(&mut self, copy: Arc<DiskCopy<K, V>>) -> Detached<Arc<DiskCopy<K, V>>> {
+        if self.copies.remove(copy.hash, |other| Arc::ptr_eq(other, &copy)).is_some() {
+            self.disk_bytes -= copy.block.stored_len();
+            self.memory_bytes -= copy.index_bytes;
+        }
+        self.detach(copy)
+    }
+
+    /// Removes every copy in one short step.
+    pub(crate) fn clear(&mut self) -> Detached<impl Sized + use<K, V>> {
+        (self.disk_bytes, self.memory_bytes) = (0, 0);
+        let copies = std::mem::take(&mut self.copies);
+        self.detach(copies)
+    }
+
+    /// Whichever copies have left, the exemption stays with those that remain.
+    fn detach<T>(&mut self, copies: T) -> Detached<T> {
+        self.exempt_bytes = self.exempt_bytes.min(self.memory_bytes);
+        let surplus = self.charge.bytes().saturating_sub(self.memory_bytes - self.exempt_bytes);
+        Detached { copies, refund: self.charge.split(surplus) }
+    }
+}
