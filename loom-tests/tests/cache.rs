@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
 use ebbpool_disk::Disk;
-use ebbpool_eviction::{Cache, Clock, Handle, RawBytes};
+use ebbpool_eviction::{Cache, Clock, Handle, RawBytes, StorageLevel};
 use ebbpool_loom_tests::{BUDGET, holder, spawn};
 use ebbpool_policy::Unified;
 use ebbpool_pool::Pool;
@@ -222,6 +222,36 @@ fn a_key_removed_while_it_is_written_does_not_come_back() {
         holder(pool, 0).grow(BUDGET).unwrap();
         removal.join().unwrap();
         assert_eq!((cache.contains(&0), disk.used()), (false, 0));
+    });
+}
+
+/// A disk with room for one byte, and a cache that stores straight to it.
+fn one_byte_on_disk(pool: &Pool) -> (Disk, Cache<u32, Vec<u8>>) {
+    let disk = Disk::builder(std::env::temp_dir()).quota(1).build().unwrap();
+    let cache = Cache::builder(pool, Clock::default()).disk(disk.clone(), RawBytes).build();
+    (disk, cache.with_level(StorageLevel::DiskOnly))
+}
+
+#[test]
+fn a_reader_gets_its_block_or_a_miss_when_a_spill_evicts_it_from_disk() {
+    model(3, nothing_protected(), |pool| {
+        let (disk, cache) = one_byte_on_disk(pool);
+        cache.insert_weighted(0, vec![7], 100).unwrap();
+        let reader = spawn(cache.clone(), |cache| cache.fetch(&0).unwrap().map(|block| block[0]));
+        let run = disk.write(&[9]).unwrap();
+        assert!(matches!(reader.join().unwrap().0, None | Some(7)));
+        assert_eq!((run.read().unwrap(), cache.contains(&0)), (vec![9], false));
+    });
+}
+
+#[test]
+fn a_spill_evicts_a_block_that_is_on_its_way_to_disk() {
+    model(3, nothing_protected(), |pool| {
+        let (disk, cache) = one_byte_on_disk(pool);
+        let writer = spawn(cache.clone(), |cache| drop(cache.insert_weighted(0, vec![7], 100)));
+        let _run = disk.write(&[9]).unwrap();
+        writer.join().unwrap();
+        assert_eq!((cache.contains(&0), disk.cached()), (false, 0));
     });
 }
 

@@ -10,6 +10,9 @@ use anyhow::{Context, ensure};
 use fastrand::Rng;
 use lzma_rust2::XzReader;
 
+/// From the number of a request to its key: a family of keys, and a member of it.
+pub(crate) type Pattern = fn(&mut Rng, u64) -> (u64, u64);
+
 pub(crate) struct Trace {
     pub(crate) name: String,
     /// Each is below `distinct`.
@@ -26,6 +29,11 @@ impl Trace {
         };
         let keys = keys.into_iter().map(number).collect();
         Self { name: name.into(), keys, distinct: numbers.len() }
+    }
+
+    pub(crate) fn generate(name: &str, requests: u64, pattern: Pattern) -> Self {
+        let mut rng = Rng::with_seed(1);
+        Self::new(name, (0..requests).map(|step| pattern(&mut rng, step)))
     }
 }
 
@@ -56,15 +64,13 @@ fn read_text(path: &Path) -> io::Result<String> {
 }
 
 /// A rank below `keys`, by the continuous form of Zipf's law with exponent 0.9.
-fn zipf(rng: &mut Rng, keys: u64) -> u64 {
+pub(crate) fn zipf(rng: &mut Rng, keys: u64) -> u64 {
     let top = ((keys + 1) as f64).powf(0.1);
     (1.0 + rng.f64() * (top - 1.0)).powi(10) as u64 - 1
 }
 
 /// Patterns that favour frequency, recency and neither.
 pub(crate) fn generated() -> Vec<Trace> {
-    /// From the number of a request to its key: a family of keys, and a member of it.
-    type Pattern = fn(&mut Rng, u64) -> (u64, u64);
     let patterns: [(&str, Pattern); 7] = [
         ("Zipf", |rng, _| (0, zipf(rng, 50_000))),
         ("Zipf with scans", |rng, step| match step / 5000 % 4 {
@@ -80,9 +86,5 @@ pub(crate) fn generated() -> Vec<Trace> {
         ("Loop", |_, step| (0, step % 10_000)),
         ("Index and rows", |rng, step| (step % 2, rng.u64(..[1000, 20_000][step as usize % 2]))),
     ];
-    let generate = |(name, pattern): (&str, Pattern)| {
-        let mut rng = Rng::with_seed(1);
-        Trace::new(name, (0..200_000).map(|step| pattern(&mut rng, step)))
-    };
-    patterns.map(generate).into()
+    patterns.map(|(name, pattern)| Trace::generate(name, 200_000, pattern)).into()
 }
