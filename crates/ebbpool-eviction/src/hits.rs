@@ -1,21 +1,16 @@
 //! Each thread's record of its look-ups.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use ebbpool_sync::{CachePadded, IS_MODEL};
+use ebbpool_sync::IS_MODEL;
 
 use crate::BlockId;
-use crate::per_thread::PerThread;
-use crate::table::RecordId;
 
 /// A thread offers its hits to the evictor after this many.
 const BATCH: u64 = if IS_MODEL { 1 } else { 64 };
 /// Room for a second batch, in case the cache's lock is busy the first time.
 const RING: u64 = 2 * BATCH;
-
-/// The logs of all the threads that use one cache.
-pub(crate) type HitLogs = PerThread<CachePadded<HitLog>>;
 
 /// Counts, and a ring of the latest hits. Only the owning thread writes them, with plain stores.
 ///
@@ -23,21 +18,21 @@ pub(crate) type HitLogs = PerThread<CachePadded<HitLog>>;
 /// hit in place of an older one, which can only change the order of eviction.
 #[derive(Debug)]
 pub(crate) struct HitLog {
-    pub(crate) record: RecordId,
     misses: AtomicU64,
     hits: AtomicU64,
     /// How many hits have been read. Written under the cache's lock.
     read: AtomicU64,
+    /// Whether evictions read this log. Written under the cache's lock.
+    pub(crate) is_listed: AtomicBool,
     ring: [AtomicU32; RING as usize],
 }
 
 impl HitLog {
-    pub(crate) fn new(record: RecordId) -> Self {
-        let [misses, hits, read] = Default::default();
-        Self { record, misses, hits, read, ring: [const { AtomicU32::new(0) }; _] }
+    pub(crate) fn new() -> Self {
+        let (misses, hits, read, is_listed) = Default::default();
+        Self { misses, hits, read, is_listed, ring: [const { AtomicU32::new(0) }; _] }
     }
 
-    #[inline]
     pub(crate) fn hits(&self) -> u64 {
         self.hits.load(Relaxed)
     }
@@ -51,19 +46,24 @@ impl HitLog {
         self.misses.store(self.misses.load(Relaxed) + 1, Relaxed);
     }
 
-    /// Returns the number of the batch, if this completes one.
+    /// Returns whether the cache should hear of it now: it ends a batch, or the log is not listed.
     #[inline]
-    pub(crate) fn log_hit(&self, block: BlockId) -> Option<u64> {
+    pub(crate) fn log_hit(&self, block: BlockId) -> bool {
         let hits = self.hits.load(Relaxed);
         self.ring[(hits % RING) as usize].store(block.into(), Relaxed);
         // Release: pairs with the Acquire in `drain`, and publishes the entry.
         self.hits.store(hits + 1, Release);
-        (hits + 1).is_multiple_of(BATCH).then_some(hits / BATCH)
+        (hits + 1).is_multiple_of(BATCH) || !self.is_listed.load(Relaxed)
     }
 
-    /// Passes on the hits that have not been read, oldest first.
+    /// The number of the batch that the last hit completed, if it did.
+    pub(crate) fn completed_batch(&self) -> Option<u64> {
+        self.hits().is_multiple_of(BATCH).then(|| self.hits() / BATCH - 1)
+    }
+
+    /// Passes on the hits that have not been read, oldest first, and returns whether there were any.
     #[inline]
-    pub(crate) fn drain(&self, mut touch: impl FnMut(BlockId)) {
+    pub(crate) fn drain(&self, mut touch: impl FnMut(BlockId)) -> bool {
         let logged = self.hits.load(Acquire);
         let read = self.read.load(Relaxed);
         if read < logged {
@@ -72,5 +72,6 @@ impl HitLog {
             }
             self.read.store(logged, Relaxed);
         }
+        read < logged
     }
 }

@@ -32,6 +32,7 @@ mod codec;
 pub mod conformance;
 mod error;
 mod evictor;
+mod expiry;
 mod hits;
 mod key;
 mod order;
@@ -42,10 +43,13 @@ mod table;
 mod tier;
 mod weigh;
 
-pub use cache::{Cache, CacheBuilder, Leftover, Notice, Parts, UnrollError, UnrollReservation};
+pub use cache::{
+    Cache, CacheBuilder, Iter, Leftover, Notice, Parts, UnrollError, UnrollReservation,
+};
 pub use codec::{Codec, RawBytes};
 pub use error::{CacheError, InsertError, LoadError};
-pub use evictor::{BlockId, BlockInfo, Clock, Departure, Evictor, Lru};
+pub use evictor::{BlockId, BlockInfo, BlockMap, Clock, Departure, Evictor, Lru};
+pub use expiry::Expiry;
 pub use key::Key;
 pub use stats::CacheStats;
 pub use store::{Handle, Removal};

@@ -44,11 +44,4 @@ impl<T: Send> PerThread<T> {
             None => self.real.get_or(|| value),
         }
     }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &T>
-    where
-        T: Sync,
-    {
-        self.modelled.iter().filter_map(|place| Some(&place.get()?.1)).chain(&self.real)
-    }
 }

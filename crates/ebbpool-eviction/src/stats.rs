@@ -17,6 +17,8 @@ pub struct CacheStats {
     pub evictions: u64,
     /// The sum of their weights.
     pub evicted_bytes: u64,
+    /// Blocks that were removed from memory because they had expired.
+    pub expirations: u64,
     /// The blocks on disk. Some may be in memory too.
     pub disk_blocks: u64,
     /// What they take of the disk's quota.

@@ -132,6 +132,9 @@ impl<A: Weigh, B: Weigh, C: Weigh> Weigh for (A, B, C) {
 /// What the cache and its evictor spend on a block, apart from the key and the value.
 const BOOKKEEPING_BYTES: usize = 96;
 
+/// What they spend on a block that expires, on top of that.
+pub(crate) const EXPIRY_BYTES: u64 = 64;
+
 /// What a block is charged on top of what its value owns.
 pub(crate) fn overhead<K: Hash, V>(key: &K) -> u64 {
     key_heap_bytes(key) + (BOOKKEEPING_BYTES + size_of::<(K, V)>()) as u64

@@ -16,6 +16,9 @@ const MAX_CREDIT: u8 = 2;
 const BURSTS_PER_CACHE: usize = 16;
 /// The cache is growing once it has taken in this part of its weight without an eviction.
 const SLACK_PER_CACHE: u64 = 16;
+/// The most blocks that one call moves to the hot queue, or that a search for one victim passes
+/// over. It bounds the time that a call takes.
+const MOST_MOVES: usize = 1024;
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Block {
@@ -40,10 +43,10 @@ struct Block {
 ///   have gained more hits from the room.
 /// - Uses in quick succession, such as a read straight after the insert, count as one.
 /// - A hot block that is used often earns up to two more turns before it is evicted.
-/// - There is no capacity, and history is a table of at most 2.5 keys for each block.
+/// - There is no capacity, and history is a table of two or three keys for each block.
 ///
-/// Every call takes amortised constant time for each block that it handles. A block costs 24 bytes,
-/// and up to 20 more for history once blocks start to leave.
+/// Every call takes bounded time for each block that it handles. A block costs 24 bytes,
+/// and up to 24 more for history once blocks start to leave.
 #[derive(Debug, Default)]
 pub struct Lirs {
     blocks: Queues<Block>,
@@ -105,7 +108,9 @@ impl Lirs {
     /// Gives the room that a growing cache has for hot blocks to the oldest blocks on probation.
     fn fill_hot_queue(&mut self) {
         let share = self.share.of(total(self.weights));
-        while let Some(id) = self.blocks.oldest(Probation)
+        let mut moves = 0..MOST_MOVES;
+        while moves.next().is_some()
+            && let Some(id) = self.blocks.oldest(Probation)
             && let weight = u64::from(self.blocks[id].weight)
             && self.weights[Probation] - weight > share
         {
@@ -124,13 +129,14 @@ impl Lirs {
 
     /// The next victim in `queue` after `last`. Blocks with credit spend it on another turn.
     fn victim_after(&mut self, queue: Queue, last: Option<BlockId>) -> Option<BlockId> {
-        loop {
+        for _ in 0..MOST_MOVES {
             let id = self.blocks.after(queue, last)?;
             let Some(credit) = self.blocks[id].credit.checked_sub(1) else { return Some(id) };
             self.blocks[id].credit = credit;
             self.dequeue(id);
             self.enqueue(id, queue);
         }
+        self.blocks.after(queue, last)
     }
 }
 
@@ -144,7 +150,7 @@ impl Evictor for Lirs {
         if let Some(ghost) = ghost.filter(|ghost| ghost.evicted) {
             self.share.note_return(ghost, weight, total(self.weights) + weight, self.now);
         }
-        self.blocks.set(id, Block { weight: weight as u32, tag, ..Block::default() });
+        self.blocks.insert(id, Block { weight: weight as u32, tag, ..Block::default() });
         self.enqueue(id, ghost.map_or(Probation, |ghost| self.queue_for(ghost)));
         match &mut self.slack {
             None | Some(0) => self.fill_hot_queue(),
@@ -182,6 +188,7 @@ impl Evictor for Lirs {
         }
         self.history.record(tag, ghost, self.now, self.count);
         self.dequeue(id);
+        self.blocks.remove(id);
         self.count -= 1;
     }
 
@@ -198,5 +205,10 @@ impl Evictor for Lirs {
             last[queue] = Some(id);
             left[queue] -= u64::from(self.blocks[id].weight);
         }
+    }
+
+    fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
+        self.blocks.rename(from, to);
+        true
     }
 }

@@ -1,8 +1,8 @@
-//! Two queues of blocks, linked through one array.
+//! Two queues of blocks, linked through one map.
 
 use std::ops::{Index, IndexMut};
 
-use ebbpool_eviction::BlockId;
+use ebbpool_eviction::{BlockId, BlockMap};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Queue {
@@ -34,7 +34,7 @@ impl<T> IndexMut<Queue> for PerQueue<T> {
 /// The first nodes are the heads of the circular lists, and the blocks' nodes follow.
 const HEADS: u32 = 2;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 struct Node<T> {
     older: u32,
     newer: u32,
@@ -44,7 +44,7 @@ struct Node<T> {
 /// A `T` for each block, and the block's place in one of the queues.
 #[derive(Debug)]
 pub(crate) struct Queues<T> {
-    nodes: Vec<Node<T>>,
+    nodes: BlockMap<Node<T>>,
 }
 
 #[inline]
@@ -52,32 +52,39 @@ fn node(block: BlockId) -> u32 {
     u32::from(block) + HEADS
 }
 
-impl<T: Default> Default for Queues<T> {
+impl<T: Copy + Default> Default for Queues<T> {
     fn default() -> Self {
-        let head = |at| Node { older: at, newer: at, item: T::default() };
-        Self { nodes: (0..HEADS).map(head).collect() }
+        let mut nodes = BlockMap::default();
+        for head in 0..HEADS {
+            nodes.insert(BlockId::new(head), Node { older: head, newer: head, item: T::default() });
+        }
+        Self { nodes }
     }
 }
 
-impl<T: Copy> Queues<T> {
-    /// Stores the item of a block that is in no queue.
-    pub(crate) fn set(&mut self, block: BlockId, item: T) {
-        let at = node(block) as usize;
-        if at >= self.nodes.len() {
-            if at >= self.nodes.capacity() {
-                // Doubling would leave up to half of the array unused.
-                self.nodes.reserve_exact(at + at / 4 + 1 - self.nodes.len());
-            }
-            self.nodes.resize(at + 1, self.nodes[0]);
-        }
-        self.nodes[at].item = item;
+impl<T: Copy + Default> Queues<T> {
+    /// Adds a block, which is in no queue yet.
+    pub(crate) fn insert(&mut self, block: BlockId, item: T) {
+        self.nodes.insert(BlockId::new(node(block)), Node { item, ..Node::default() });
+    }
+
+    /// Forgets a block that is in no queue.
+    pub(crate) fn remove(&mut self, block: BlockId) {
+        self.nodes.remove(BlockId::new(node(block)));
+    }
+
+    /// Gives a block that is in a queue another id.
+    pub(crate) fn rename(&mut self, from: BlockId, to: BlockId) {
+        let Node { older, newer, item } = self.nodes.remove(BlockId::new(node(from)));
+        self.insert(to, item);
+        self.link(older, node(to), newer);
     }
 
     /// The block after `block` in `queue`, or the oldest if `block` is `None`.
     #[inline]
     pub(crate) fn after(&self, queue: Queue, block: Option<BlockId>) -> Option<BlockId> {
         let at = block.map_or(queue as u32, node);
-        self.nodes[at as usize].newer.checked_sub(HEADS).map(BlockId::new)
+        self.nodes[BlockId::new(at)].newer.checked_sub(HEADS).map(BlockId::new)
     }
 
     #[inline]
@@ -87,26 +94,26 @@ impl<T: Copy> Queues<T> {
 
     #[inline]
     pub(crate) fn push_newest(&mut self, queue: Queue, block: BlockId) {
-        self.link(self.nodes[queue as usize].older, node(block), queue as u32);
+        self.link(self.nodes[BlockId::new(queue as u32)].older, node(block), queue as u32);
     }
 
     #[inline]
     pub(crate) fn push_oldest(&mut self, queue: Queue, block: BlockId) {
-        self.link(queue as u32, node(block), self.nodes[queue as usize].newer);
+        self.link(queue as u32, node(block), self.nodes[BlockId::new(queue as u32)].newer);
     }
 
     #[inline]
     pub(crate) fn unlink(&mut self, block: BlockId) {
-        let Node { older, newer, .. } = self.nodes[node(block) as usize];
-        self.nodes[older as usize].newer = newer;
-        self.nodes[newer as usize].older = older;
+        let Node { older, newer, .. } = self.nodes[BlockId::new(node(block))];
+        self.nodes[BlockId::new(older)].newer = newer;
+        self.nodes[BlockId::new(newer)].older = older;
     }
 
     #[inline]
     fn link(&mut self, older: u32, at: u32, newer: u32) {
-        self.nodes[older as usize].newer = at;
-        self.nodes[newer as usize].older = at;
-        let node = &mut self.nodes[at as usize];
+        self.nodes[BlockId::new(older)].newer = at;
+        self.nodes[BlockId::new(newer)].older = at;
+        let node = &mut self.nodes[BlockId::new(at)];
         (node.older, node.newer) = (older, newer);
     }
 }
@@ -116,13 +123,13 @@ impl<T> Index<BlockId> for Queues<T> {
 
     #[inline]
     fn index(&self, block: BlockId) -> &T {
-        &self.nodes[node(block) as usize].item
+        &self.nodes[BlockId::new(node(block))].item
     }
 }
 
 impl<T> IndexMut<BlockId> for Queues<T> {
     #[inline]
     fn index_mut(&mut self, block: BlockId) -> &mut T {
-        &mut self.nodes[node(block) as usize].item
+        &mut self.nodes[BlockId::new(node(block))].item
     }
 }

@@ -1,12 +1,14 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use ebbpool_disk::Disk;
 use ebbpool_pool::Pool;
 
 use super::Owner;
-use crate::store::{DatasetOf, Hooks, Listener, Store};
-use crate::{Cache, Codec, Departure, Evictor, Key, StorageLevel};
+use crate::expiry::{ReadClock, TimeSource};
+use crate::store::{DatasetOf, Hooks, Listener, Store, Terms};
+use crate::{Cache, Codec, Departure, Evictor, Expiry, Key, StorageLevel};
 
 /// Tells a [listener](CacheBuilder::listener) that a block has left memory.
 #[derive(Debug)]
@@ -30,6 +32,8 @@ pub struct CacheBuilder<K, V> {
     pool: Pool,
     evictor: Box<dyn Evictor>,
     name: String,
+    expiry: Expiry,
+    clock: ReadClock,
     dataset_of: Option<DatasetOf<K>>,
     listener: Option<NoticeListener<K, V>>,
     disk: Option<(Disk, Box<dyn Codec<V>>)>,
@@ -37,7 +41,16 @@ pub struct CacheBuilder<K, V> {
 
 impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
     pub(super) fn new(pool: Pool, evictor: Box<dyn Evictor>) -> Self {
-        Self { pool, evictor, name: "cache".into(), dataset_of: None, listener: None, disk: None }
+        Self {
+            pool,
+            evictor,
+            name: "cache".into(),
+            expiry: Expiry::NEVER,
+            clock: Box::new(Instant::now),
+            dataset_of: None,
+            listener: None,
+            disk: None,
+        }
     }
 
     /// What snapshots and errors call the cache.
@@ -89,6 +102,48 @@ impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
         self
     }
 
+    /// Makes each block expire this long after it was stored.
+    ///
+    /// An expired block is never returned, from memory or from disk, and is evicted before any
+    /// other. A handle that exists already stays valid. [`Cache::with_expiry`] sets other limits for
+    /// single blocks.
+    ///
+    /// ```
+    /// # use ebbpool_eviction::{Cache, Lru};
+    /// # use std::sync::{Arc, Mutex};
+    /// # use std::time::{Duration, Instant};
+    /// # let pool = ebbpool_pool::Pool::new(1000)?;
+    /// let now = Arc::new(Mutex::new(Instant::now()));
+    /// let clock = Arc::clone(&now);
+    /// let cache = Cache::builder(&pool, Lru::default())
+    ///     .time_to_live(Duration::from_secs(60))
+    ///     .time_source(move || *clock.lock().unwrap())
+    ///     .build();
+    /// cache.insert("listing", 7_u32)?;
+    /// *now.lock().unwrap() += Duration::from_secs(60);
+    /// assert!(cache.get("listing").is_none());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn time_to_live(mut self, limit: Duration) -> Self {
+        self.expiry = self.expiry.time_to_live(limit);
+        self
+    }
+
+    /// Makes each block expire this long after it was stored or last used. A hit or a fetch is a
+    /// use; `peek`, `contains` and `iter` are not. See also [`time_to_live`](Self::time_to_live).
+    pub fn time_to_idle(mut self, limit: Duration) -> Self {
+        self.expiry = self.expiry.time_to_idle(limit);
+        self
+    }
+
+    /// Reads the time from `now` instead of [`Instant::now`], for a test or for a cheaper clock.
+    ///
+    /// It is called with no lock held, on any thread that uses the cache or evicts from it.
+    pub fn time_source(mut self, now: impl Fn() -> Instant + Send + Sync + 'static) -> Self {
+        self.clock = Box::new(now);
+        self
+    }
+
     /// Sends blocks that are evicted or do not fit to `disk`, through `codec`.
     pub fn disk(mut self, disk: Disk, codec: impl Codec<V>) -> Self {
         self.disk = Some((disk, Box::new(codec)));
@@ -97,24 +152,25 @@ impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
 
     /// Builds an empty cache.
     pub fn build(self) -> Cache<K, V> {
-        let Self { pool, evictor, name, dataset_of, listener, disk } = self;
+        let Self { pool, evictor, name, expiry, clock, dataset_of, listener, disk } = self;
         let level =
             if disk.is_some() { StorageLevel::MemoryAndDisk } else { StorageLevel::MemoryOnly };
+        let (terms, clock) = (Terms { level, expiry }, TimeSource::new(clock));
         let owner = Arc::new_cyclic(|owner| {
-            let listener = listener.map(|listener| with_cache(listener, owner.clone(), level));
-            Owner(Store::open(pool, &name, evictor, Hooks { dataset_of, listener }, disk))
+            let listener = listener.map(|listener| with_cache(listener, owner.clone(), terms));
+            Owner(Store::open(pool, &name, evictor, Hooks { dataset_of, listener, clock }, disk))
         });
-        Cache { store: Arc::clone(&owner.0), owner, level }
+        Cache { store: Arc::clone(&owner.0), owner, terms }
     }
 }
 
 fn with_cache<K: Key, V: Send + Sync + 'static>(
     listener: NoticeListener<K, V>,
     owner: Weak<Owner<K, V>>,
-    level: StorageLevel,
+    terms: Terms,
 ) -> Listener<K, V> {
     Box::new(move |key, value, why| {
-        if let Some(cache) = &Cache::upgrade(&owner, level) {
+        if let Some(cache) = &Cache::upgrade(&owner, terms) {
             listener(Notice { key, value, why, cache });
         }
     })

@@ -10,6 +10,7 @@ use ebbpool_sync::{Caller, finish_blocking};
 
 use super::leader::{Leader, Role};
 use crate::charge::Charge;
+use crate::store::Manner;
 use crate::tier::{DiskCopy, PinnedCopy};
 use crate::{Cache, CacheError, Handle, Key};
 
@@ -86,7 +87,9 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     {
         let source = match self.find(key)? {
             Found::Memory(block) => Found::Memory(block),
-            Found::Disk(copy) => Found::Disk(PinnedCopy::new(copy)?),
+            Found::Disk(copy) => {
+                Found::Disk(PinnedCopy::new(copy).filter(|it| self.store.use_copy(it))?)
+            }
         };
         Some(Parts { source: Some(source), cache: self.clone(), next: 0 })
     }
@@ -101,9 +104,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         if block.is_some() || !store.has_disk() {
             return block.map(Found::Memory);
         }
-        let hash = store.table.hash(key);
-        let mut state = store.state.lock();
-        let location = store.locate(&mut state, hash, key);
+        let (state, location) = store.lock_key(store.table.hash(key), key, Manner::Plain);
         let pinned = |id| Found::Memory(store.pin(&state, id));
         location.block.map(pinned).or(location.copy.map(Found::Disk))
     }

@@ -7,9 +7,11 @@ use ebbpool_sync::{Alarm, Caller};
 
 use crate::charge::Charge;
 use crate::order::Backing;
-use crate::store::{Copies, Entry, FlightId, Metadata, Waiter, drop_copies};
+use crate::store::{
+    Attempts, Copies, Entry, FlightId, Manner, Metadata, Outcome, Terms, Waiter, drop_copies,
+};
 use crate::tier::{DiskCopy, PinnedCopy};
-use crate::{Cache, CacheError, Handle, InsertError, Key, StorageLevel};
+use crate::{Cache, CacheError, Expiry, Handle, InsertError, Key, StorageLevel};
 
 pub(super) enum Role<K, V> {
     /// The block is in memory, or another caller has just loaded it.
@@ -26,6 +28,8 @@ pub(super) struct Leader<K, V> {
     copy: Option<Arc<DiskCopy<K, V>>>,
     charge: Charge<Arc<Account>>,
     flight_id: Option<FlightId>,
+    /// Whether it has been refused room.
+    is_refused: bool,
     /// Whether the block that it has stored should be written to disk at once.
     pub(super) writes_ahead: bool,
 }
@@ -38,18 +42,17 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         caller: Caller,
     ) -> Result<Role<K, V>, CacheError> {
         let store = &*self.store;
-        let metadata = store.metadata(&key, 0, self.level)?;
+        let metadata = store.metadata(&key, 0, Terms { expiry: Expiry::NEVER, ..self.terms })?;
         let thread = caller.thread();
-        let mut awaited = None;
+        let mut attempts = Attempts::default();
         loop {
             let waiter = {
-                let mut state = store.state.lock();
-                let location = store.locate(&mut state, metadata.hash, &key);
+                let (mut state, location) = store.lock_key(metadata.hash, &key, Manner::Plain);
                 if let Some(block) = location.block {
                     return Ok(Role::Done(store.pin(&state, block)));
                 }
                 let entry = match state.flights.find(metadata.hash, &key) {
-                    Some(flight) => flight.enter(thread, &mut awaited),
+                    Some(flight) => flight.enter(thread, &mut attempts),
                     None => Entry::Load(state.flights.start(metadata.hash, key.clone(), thread)),
                 };
                 drop(state);
@@ -63,22 +66,23 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
                             copy: location.copy,
                             charge: Charge::new(Arc::clone(&store.account), Purpose::Load),
                             flight_id: Some(flight_id),
+                            is_refused: false,
                             writes_ahead: false,
                         }));
                     }
                 }
             };
-            if let Some(block) = self.wait(waiter, caller).await {
+            if let Some(block) = attempts.note(self.wait(waiter, caller).await) {
                 return Ok(Role::Done(block));
             }
         }
     }
 
-    async fn wait(&self, waiter: Arc<Waiter<K, V>>, caller: Caller) -> Option<Handle<K, V>> {
+    async fn wait(&self, waiter: Arc<Waiter<K, V>>, caller: Caller) -> Option<Outcome<K, V>> {
         let signal = Arc::clone(&waiter.signal);
         let _deadline = Alarm::set(self.store.pool.deadline(), move || signal.notify());
         caller.wait(&waiter.signal).await;
-        waiter.block.lock().take()
+        waiter.outcome.lock().take()
     }
 }
 
@@ -110,7 +114,10 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
     }
 
     pub(super) fn reserve(&mut self, weight: u64) -> Result<(), CacheError> {
-        Ok(self.charge.grow_to(weight, &self.cache.store.excluding(self.metadata.dataset, None))?)
+        let reserved =
+            self.charge.grow_to(weight, &self.cache.store.excluding(self.metadata.dataset, None));
+        self.is_refused = reserved.is_err();
+        Ok(reserved?)
     }
 
     /// Brings the key back from disk, if it is there. A copy that cannot be read is removed.
@@ -122,7 +129,12 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
             Err(CacheError::Evicted) => return Ok(None),
             outcome => outcome.inspect_err(|_| store.discard(&copy))?,
         };
-        let metadata = Metadata { weight: copy.weight, level: copy.level, ..self.metadata };
+        if !store.use_copy(&copy) {
+            return Ok(None);
+        }
+        let lifetime = copy.lifetime.as_ref().map(|lifetime| lifetime.get());
+        let metadata =
+            Metadata { weight: copy.weight, level: copy.level, lifetime, ..self.metadata };
         Ok(Some(self.publish(value, &metadata, Some(&copy), None)))
     }
 
@@ -136,11 +148,17 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         if let Err(error) = self.reserve(weight) {
             return Err(InsertError::new(value, error));
         }
-        let metadata = Metadata { weight, ..self.metadata };
+        let lifetime = self.cache.terms.expiry.start(self.cache.store.clock());
+        let metadata = Metadata { weight, lifetime, ..self.metadata };
         // If the write fails, the callers still get their value, and the next one loads again.
         let write = || {
             let key = (self.key.clone(), metadata.hash);
-            self.cache.store.tier().ok()?.write(key, &value, (weight, metadata.level)).ok()
+            self.cache
+                .store
+                .tier()
+                .ok()?
+                .write(key, &value, (weight, metadata.level, lifetime))
+                .ok()
         };
         let copy = (metadata.level == StorageLevel::DiskOnly).then(write).flatten();
         Ok(self.publish(value, &metadata, None, copy))
@@ -168,7 +186,9 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
             store.add_copy(&mut state, copy, None, &mut gone);
             funds.spend(store.settle_index(&mut state, funds.bytes(), &mut gone));
         }
-        let handle = if flight.is_some() && metadata.level != StorageLevel::DiskOnly {
+        let stays_on_disk =
+            metadata.level == StorageLevel::DiskOnly || (source.is_some() && state.retains > 0);
+        let handle = if flight.is_some() && !stays_on_disk {
             // A spill may have evicted the source, or another reader found it damaged.
             let source = source.filter(|source| state.disk_index.has(source));
             source.inspect(|source| state.mark_redundant(source));
@@ -184,7 +204,9 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
 
         // No eviction has seen this block, so none would be woken when it is unpinned.
         store.account.notify_evictable();
-        flight.into_iter().for_each(|flight| flight.deliver(&handle));
+        flight
+            .into_iter()
+            .for_each(|mut flight| flight.waiters.wake(|| Outcome::Loaded(handle.clone())));
         handle
     }
 }
@@ -194,8 +216,10 @@ impl<K, V> Drop for Leader<K, V> {
         // First, so that the waiter who takes over finds the room free.
         self.charge.shrink_to(0);
         if let Some(flight_id) = self.flight_id {
-            let abandoned = self.cache.store.state.lock().flights.end(flight_id);
-            drop(abandoned);
+            let left = self.cache.store.state.lock().flights.leave(flight_id);
+            if let Some((mut waiters, _flight)) = left {
+                waiters.wake(|| if self.is_refused { Outcome::NoRoom } else { Outcome::Failed });
+            }
         }
     }
 }

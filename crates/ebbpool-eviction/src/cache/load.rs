@@ -8,7 +8,7 @@ use crate::{Cache, CacheError, Handle, Key, LoadError, StorageLevel, Weigh};
 /// How a loaded value's weight is known.
 enum Weight<K, V> {
     Declared(u64),
-    Measured(fn(&K, &V) -> u64),
+    Measured(fn(&Cache<K, V>, &K, &V) -> u64),
 }
 
 impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
@@ -16,8 +16,10 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     ///
     /// One loader runs for a key however many callers ask, blocking or async; the others wait and
     /// share its block. If it fails, panics or is dropped, one waiter takes over with its own
-    /// loader. If it is still running at the pool's deadline, one waiter loads too, and the first
-    /// value is cached. If the key is written or removed during a load, the loaded value is
+    /// loader. If that fails too, or if there was no room, all the waiters load side by side. If a
+    /// loader is still running at the pool's deadline, one waiter loads too. The first value is cached.
+    ///
+    /// If the key is written or removed during a load, the loaded value is
     /// returned but not cached.
     ///
     /// The loader runs with no lock held. Its value is charged once it exists; when the size is
@@ -148,6 +150,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             }
         }
         if let Weight::Declared(weight) = weight {
+            let weight = self.store.charged_weight(&leader.key, weight);
             let caller = if leader.may_block_for(weight) { caller } else { Caller::Blocking };
             let reserved;
             (leader, reserved) = leader.step(caller, move |leader| leader.reserve(weight)).await;
@@ -156,8 +159,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
 
         let value = loader.await.map_err(LoadError::Loader)?;
         let weight = match weight {
-            Weight::Declared(weight) => weight,
-            Weight::Measured(weigh) => weigh(&leader.key, &value),
+            Weight::Declared(weight) => self.store.charged_weight(&leader.key, weight),
+            Weight::Measured(weigh) => weigh(self, &leader.key, &value),
         };
         let may_block =
             leader.metadata.level == StorageLevel::DiskOnly || leader.may_block_for(weight);

@@ -2,6 +2,7 @@
 
 mod builder;
 mod fetch;
+mod iter;
 mod leader;
 mod leftover;
 mod load;
@@ -17,13 +18,15 @@ use ebbpool_pool::{Pool, Purpose};
 
 pub use self::builder::{CacheBuilder, Notice};
 pub use self::fetch::Parts;
+pub use self::iter::Iter;
 pub use self::leftover::Leftover;
 pub use self::reservation::UnrollReservation;
 pub use self::unroll::UnrollError;
 use crate::charge::Charge;
-use crate::order::Backing;
-use crate::store::{IfPresent, Store};
-use crate::{CacheStats, Evictor, Handle, InsertError, Key, Removal, StorageLevel, Weigh, weigh};
+use crate::store::{Manner, Precondition, Store, Terms};
+use crate::{
+    CacheStats, Evictor, Expiry, Handle, InsertError, Key, Removal, StorageLevel, Weigh, weigh,
+};
 
 /// Blocks that fill a pool's idle memory, and give it back when work needs it.
 ///
@@ -47,7 +50,7 @@ use crate::{CacheStats, Evictor, Handle, InsertError, Key, Removal, StorageLevel
 pub struct Cache<K, V> {
     store: Arc<Store<K, V>>,
     owner: Arc<Owner<K, V>>,
-    level: StorageLevel,
+    terms: Terms,
 }
 
 /// Counts the clones of a cache. The pool and the handles keep the store, but not its blocks.
@@ -60,9 +63,9 @@ impl<K, V> Drop for Owner<K, V> {
 }
 
 impl<K, V> Cache<K, V> {
-    fn upgrade(owner: &Weak<Owner<K, V>>, level: StorageLevel) -> Option<Self> {
+    fn upgrade(owner: &Weak<Owner<K, V>>, terms: Terms) -> Option<Self> {
         let owner = owner.upgrade()?;
-        Some(Self { store: Arc::clone(&owner.0), owner, level })
+        Some(Self { store: Arc::clone(&owner.0), owner, terms })
     }
 }
 
@@ -82,7 +85,14 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// The default is [`MemoryAndDisk`](StorageLevel::MemoryAndDisk) if the cache has a disk.
     #[must_use]
     pub fn with_level(&self, level: StorageLevel) -> Self {
-        Self { level, ..self.clone() }
+        Self { terms: Terms { level, ..self.terms }, ..self.clone() }
+    }
+
+    /// The same cache, but whatever is stored through the result has this expiry in place of the
+    /// [cache's own](CacheBuilder::time_to_live).
+    #[must_use]
+    pub fn with_expiry(&self, expiry: Expiry) -> Self {
+        Self { terms: Terms { expiry, ..self.terms }, ..self.clone() }
     }
 
     /// Pins and returns `key`'s block if it is in memory. See [`fetch`](Self::fetch) for the disk.
@@ -111,7 +121,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         Q: Hash + Eq + ?Sized,
     {
         let store = &*self.store;
-        let location = |hash| store.locate(&mut store.state.lock(), hash, key);
+        let location = |hash| store.lock_key(hash, key, Manner::Plain).1;
         self.peek(key).is_some() || store.has_disk() && location(store.table.hash(key)).is_stored()
     }
 
@@ -124,17 +134,20 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     where
         V: Weigh,
     {
-        let weight = Self::weigh(&key, &value);
+        let weight = self.weigh(&key, &value);
         self.insert_weighted(key, value, weight)
     }
 
     /// Stores `value` under `key`, charging exactly `weight` bytes.
     ///
+    /// Up to 64 blocks of a cache may weigh 0. Any more are charged their [`overhead`](Self::overhead),
+    /// so that the budget limits their number.
+    ///
     /// # Errors
     ///
     /// As [`insert`](Self::insert).
     pub fn insert_weighted(&self, key: K, value: V, weight: u64) -> Result<(), InsertError<V>> {
-        self.put((key, value), weight, IfPresent::Replace).map(drop)
+        self.put((key, value), weight, Precondition::None).map(drop)
     }
 
     /// As [`insert_weighted`](Self::insert_weighted), unless the key has a block already. Returns
@@ -147,20 +160,20 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         if self.contains(&key) {
             Ok(false)
         } else {
-            self.put((key, value), weight, IfPresent::Keep)
+            self.put((key, value), weight, Precondition::Absent)
         }
     }
 
     /// What [`insert`](Self::insert) charges for a block of `key` on top of what the value owns:
-    /// the key, the value's own size and the bookkeeping.
+    /// the key, the value's own size and the bookkeeping. A block that expires is charged 64 bytes more.
     pub fn overhead(key: &K) -> u64 {
         weigh::overhead::<K, V>(key)
     }
 
     /// Removes `key` from memory and disk, and returns whether it had a block.
     ///
-    /// A pinned block stays charged until its last handle drops. The result of a load that is
-    /// under way will not be cached.
+    /// A pinned block stays charged until its last handle drops. The result of a load or an
+    /// unroll that is under way will not be cached.
     pub fn remove<Q>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
@@ -169,7 +182,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         self.store.remove(key, true) == Removal::Removed
     }
 
-    /// As [`remove`](Self::remove), unless the block is pinned.
+    /// As [`remove`](Self::remove), unless the block is pinned. As in Spark, an unroll that is
+    /// under way is left alone too.
     pub fn try_remove<Q>(&self, key: &Q) -> Removal
     where
         K: Borrow<Q>,
@@ -178,44 +192,29 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         self.store.remove(key, false)
     }
 
-    /// Removes every key.
+    /// Removes every key, as [`remove`](Self::remove) would.
+    ///
+    /// It takes the blocks in batches, so other calls do not wait for it to end. Until it has, they
+    /// may still find some. Whatever is stored after it has begun stays.
     pub fn clear(&self) {
         self.store.clear(false);
     }
 
     /// Removes every key for which `keep` returns false.
     ///
-    /// The value is `None` for a block that is on disk or being loaded. `keep` runs with no lock
-    /// held. Keys that are written during the call may or may not be judged.
-    pub fn retain(&self, mut keep: impl FnMut(&K, Option<&V>) -> bool) {
-        /// How many blocks are pinned at a time.
-        const BATCH: usize = 64;
-        let store = &*self.store;
-        let mut judge = |key: &K, value: Option<&V>| _ = keep(key, value) || self.remove(key);
+    /// The value is `None` for a block that is on disk, or is being loaded or unrolled. `keep` runs
+    /// with no lock held. A value that is written during the call may or may not be judged, but is
+    /// never removed for the sake of an earlier one.
+    pub fn retain(&self, keep: impl FnMut(&K, Option<&V>) -> bool) {
+        self.store.retain(keep);
+    }
 
-        // Blocks move from loading to memory to disk, so in this order none slips past.
-        let loading: Vec<K> =
-            store.state.lock().flights.iter().map(|flight| flight.key.clone()).collect();
-        loading.iter().for_each(|key| judge(key, None));
-
-        let mut next = Some(0);
-        while let Some(first) = next {
-            let state = store.state.lock();
-            let ids = state.order.blocks_from(first);
-            let ids = ids.filter(|&id| state.order.backing(id) != Backing::Written).take(BATCH);
-            next = None;
-            let ids = ids.inspect(|id| next = Some(id.index() + 1));
-            let batch: Vec<_> = ids.map(|id| store.pin(&state, id)).collect();
-            drop(state);
-            batch.into_iter().for_each(|block| judge(Handle::key(&block), Some(&block)));
-        }
-
-        let mut next = Some(0);
-        while let Some(first) = next {
-            let copies;
-            (copies, next) = store.state.lock().disk_index.page(first);
-            copies.into_iter().for_each(|copy| judge(&copy.key, self.peek(&copy.key).as_deref()));
-        }
+    /// Removes every block that has [expired](CacheBuilder::time_to_live).
+    ///
+    /// Such blocks are never returned, and they make way when memory is needed, so this only frees
+    /// them sooner and tells the listener.
+    pub fn remove_expired(&self) {
+        self.store.remove_expired();
     }
 
     /// Removes every key of a [dataset](CacheBuilder::datasets). It visits all the keys.
@@ -223,7 +222,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         self.retain(|key, _| self.store.dataset_of(key) != Some(dataset));
     }
 
-    /// The number of blocks in memory.
+    /// The number of blocks in memory, with those that have expired and have yet to be removed.
     pub fn len(&self) -> usize {
         self.store.state.lock().order.blocks as usize
     }
@@ -238,34 +237,41 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         self.store.stats()
     }
 
-    fn weigh(key: &K, value: &V) -> u64
+    /// [`overhead`](Self::overhead), with that of a block's expiry.
+    fn own_overhead(&self, key: &K) -> u64 {
+        Self::overhead(key)
+            + if self.terms.expiry == Expiry::NEVER { 0 } else { weigh::EXPIRY_BYTES }
+    }
+
+    fn weigh(&self, key: &K, value: &V) -> u64
     where
         V: Weigh,
     {
-        value.heap_bytes().saturating_add(Self::overhead(key))
+        value.heap_bytes().saturating_add(self.own_overhead(key))
     }
 
     fn put(
         &self,
         block: (K, V),
         weight: u64,
-        if_present: IfPresent,
+        precondition: Precondition,
     ) -> Result<bool, InsertError<V>> {
         let mut charge = Charge::new(&*self.store.account, Purpose::Block);
-        self.store.insert(block, (weight, self.level), if_present, &mut charge)
+        self.store.insert(block, (weight, self.terms), precondition, &mut charge)
     }
 }
 
 impl<K, V> Clone for Cache<K, V> {
     fn clone(&self) -> Self {
-        Self { store: Arc::clone(&self.store), owner: Arc::clone(&self.owner), level: self.level }
+        Self { store: Arc::clone(&self.store), owner: Arc::clone(&self.owner), terms: self.terms }
     }
 }
 
 impl<K, V> fmt::Debug for Cache<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cache")
-            .field("level", &self.level)
+            .field("level", &self.terms.level)
+            .field("expiry", &self.terms.expiry)
             .field("stats", &self.store.stats())
             .finish()
     }

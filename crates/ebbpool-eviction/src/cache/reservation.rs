@@ -4,7 +4,7 @@ use std::sync::Arc;
 use ebbpool_pool::{Account, Purpose};
 
 use crate::charge::Charge;
-use crate::store::IfPresent;
+use crate::store::{Precondition, Store, WriteId};
 use crate::{Cache, InsertError, Key};
 
 /// Unroll memory: room for a block that is being built, and whose size is not known yet.
@@ -31,6 +31,28 @@ pub struct UnrollReservation<K, V> {
     pub(super) cache: Cache<K, V>,
     pub(super) key: K,
     pub(super) dataset: Option<u64>,
+    pub(super) write: PendingWrite<K, V>,
+}
+
+/// Lets a removal of the key, or a later write, cancel this one.
+pub(super) struct PendingWrite<K, V>(Arc<Store<K, V>>, WriteId);
+
+impl<K: Key, V> PendingWrite<K, V> {
+    fn begin(store: &Arc<Store<K, V>>, key: &K) -> Self {
+        let hash = store.table.hash(key);
+        Self(Arc::clone(store), store.state.lock().pending.begin(hash, key))
+    }
+
+    pub(super) fn precondition(&self) -> Precondition {
+        Precondition::Pending(self.1)
+    }
+}
+
+impl<K, V> Drop for PendingWrite<K, V> {
+    fn drop(&mut self) {
+        let key = self.0.state.lock().pending.end(self.1);
+        drop(key);
+    }
 }
 
 impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
@@ -40,6 +62,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             charge: Charge::new(Arc::clone(&self.store.account), Purpose::Unroll),
             cache: self.clone(),
             dataset: self.store.dataset_of(&key),
+            write: PendingWrite::begin(&self.store, &key),
             key,
         }
     }
@@ -63,18 +86,22 @@ impl<K: Key, V: Send + Sync + 'static> UnrollReservation<K, V> {
     /// Stores `value` as the key's block, charged exactly `weight`. Whatever the reservation lacks
     /// is reserved first, and whatever is left over goes back, so that it ends empty.
     ///
+    /// If the key has been removed or written since the reservation was made, or last committed,
+    /// the value may be stale, and is dropped instead.
+    ///
     /// # Errors
     ///
     /// If there is no room. The reservation keeps what it had.
     pub fn commit(&mut self, value: V, weight: u64) -> Result<(), InsertError<V>> {
-        let Self { charge, cache, key, .. } = self;
+        let Self { charge, cache, key, write, .. } = self;
         cache.store.insert(
             (key.clone(), value),
-            (weight, cache.level),
-            IfPresent::Replace,
+            (weight, cache.terms),
+            write.precondition(),
             charge,
         )?;
         charge.shrink_to(0);
+        *write = PendingWrite::begin(&cache.store, key);
         Ok(())
     }
 }

@@ -6,7 +6,6 @@ use std::fmt;
 
 use super::leftover::{Backlog, Leftover, SLACK};
 use crate::error::as_error;
-use crate::store::IfPresent;
 use crate::tier::Part;
 use crate::weigh::total_bytes;
 use crate::{Cache, CacheError, Key, StorageLevel, UnrollReservation, Weigh};
@@ -40,6 +39,8 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Cache<K, Vec<T>> {
     /// As in Spark, it reserves 1 MiB, checks every 16 items, grows to one and a half times the
     /// size so far, and settles to the exact size. Unlike Spark, it also reserves for an item that
     /// outgrows the reservation between checks, and it goes on if only the surplus is refused.
+    ///
+    /// If the key is removed or written meanwhile, the items may be stale, and are not stored.
     ///
     /// A block that does not fit is streamed to disk if its level allows. Read one that is larger
     /// than memory with [`fetch_parts`](Self::fetch_parts).
@@ -88,7 +89,7 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Cache<K, Vec<T>> {
     ) -> Result<(), UnrollError<K, T, I, E>> {
         let mut rest = source.fuse();
         let mut buffer = Buffer::new(self.reserve(key));
-        let outcome = match self.level {
+        let outcome = match self.terms.level {
             StorageLevel::DiskOnly => None,
             _ => Some(buffer.fill(rest.by_ref().map(unwrap)).map_err(UnrollError::Source)?),
         };
@@ -100,7 +101,7 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Cache<K, Vec<T>> {
                 let Err(refused) = reservation.commit(items, bytes) else { return Ok(()) };
                 (Backlog::new(refused.value), refused.error)
             }
-            Some(Err(error)) if self.level == StorageLevel::MemoryOnly => {
+            Some(Err(error)) if self.terms.level == StorageLevel::MemoryOnly => {
                 (Backlog::new(items), error.into())
             }
             _ => {
@@ -129,7 +130,7 @@ struct Buffer<K, T> {
 
 impl<K: Key, T: Weigh + Send + Sync + 'static> Buffer<K, T> {
     fn new(reservation: UnrollReservation<K, Vec<T>>) -> Self {
-        let bytes = Cache::<K, Vec<T>>::overhead(&reservation.key);
+        let bytes = reservation.cache.own_overhead(&reservation.key);
         let mut buffer = Self { items: Vec::new(), reservation, bytes, threshold: 0 };
         buffer.reserve_ahead(FIRST_RESERVATION);
         buffer
@@ -197,7 +198,7 @@ fn stream<K: Key, T: Weigh + Send + Sync + 'static, E>(
     read: &mut Backlog<T>,
     mut rest: impl Iterator<Item = Result<T, E>>,
 ) -> Result<Result<(), CacheError>, E> {
-    let UnrollReservation { charge, cache, key, dataset } = reservation;
+    let UnrollReservation { charge, cache, key, dataset, write } = reservation;
     let store = &*cache.store;
     let tier = match store.tier() {
         Ok(tier) => tier,
@@ -214,7 +215,7 @@ fn stream<K: Key, T: Weigh + Send + Sync + 'static, E>(
     _ = charge.grow_to(working_bytes, &store.excluding(*dataset, None));
 
     let mut part = Vec::new();
-    let mut bytes = Cache::<K, Vec<T>>::overhead(key);
+    let mut bytes = cache.own_overhead(key);
     let mut last = false;
     while !last {
         let item = read.pop().map(Ok).or_else(|| rest.next()).transpose()?;
@@ -242,8 +243,9 @@ fn stream<K: Key, T: Weigh + Send + Sync + 'static, E>(
         whole.reserve_exact(part.len());
         whole.extend(part);
     };
-    let copy = tier.join_parts((key.clone(), hash), cache.level, std::mem::take(written), join);
-    store.insert_on_disk(copy, IfPresent::Replace);
+    let terms = (cache.terms.level, cache.terms.expiry.start(store.clock()));
+    let copy = tier.join_parts((key.clone(), hash), terms, std::mem::take(written), join);
+    store.insert_on_disk(copy, write.precondition());
     Ok(Ok(()))
 }
 

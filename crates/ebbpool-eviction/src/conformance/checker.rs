@@ -12,6 +12,7 @@ pub(super) enum Call {
     Insert(BlockId, BlockInfo),
     Touch(BlockId),
     Remove(BlockId, Departure),
+    Rename(BlockId, BlockId),
     /// Breaks at this many offers, if ever.
     Propose(Option<usize>),
 }
@@ -24,6 +25,7 @@ impl fmt::Display for Call {
             }
             Self::Touch(block) => write!(f, "touch({})", block.index()),
             Self::Remove(block, why) => write!(f, "remove({}, {why:?})", block.index()),
+            Self::Rename(from, to) => write!(f, "rename({}, {})", from.index(), to.index()),
             Self::Propose(Some(offers)) => write!(f, "propose(break at offer {offers})"),
             Self::Propose(None) => write!(f, "propose(never break)"),
         }
@@ -75,6 +77,10 @@ impl<E: Evictor> Checker<E> {
         self.calls
     }
 
+    pub(super) fn tracks(&self, block: BlockId) -> bool {
+        self.tracked.contains(&block)
+    }
+
     /// Makes those of `calls` that the contract allows.
     pub(super) fn replay<'a>(
         &mut self,
@@ -89,6 +95,7 @@ impl<E: Evictor> Checker<E> {
             Call::Insert(block, _) => self.tracked.insert(block),
             Call::Touch(block) => self.tracked.contains(&block),
             Call::Remove(block, _) => self.tracked.remove(&block),
+            Call::Rename(from, to) => self.tracks(from) && !self.tracks(to),
             Call::Propose(_) => true,
         };
         let mut offers = Vec::new();
@@ -100,6 +107,12 @@ impl<E: Evictor> Checker<E> {
             Call::Insert(block, info) => self.evictor.insert(block, info),
             Call::Touch(block) => self.evictor.touch(block),
             Call::Remove(block, why) => self.evictor.remove(block, why),
+            Call::Rename(from, to) => {
+                if self.evictor.rename(from, to) {
+                    self.tracked.remove(&from);
+                    self.tracked.insert(to);
+                }
+            }
             Call::Propose(limit) => offers = self.propose(limit),
         }));
         outcome.map(|()| offers).map_err(|payload| match payload.downcast::<Violation>() {

@@ -14,7 +14,7 @@ use crate::Evictor;
 
 /// Drives evictors from `new` through seeded sequences of every call that a cache may make.
 ///
-/// The sequences reuse ids, share hashes, have weights from 0 to nearly `u64::MAX`, pass over
+/// The sequences reuse and change ids, share hashes, have weights from 0 to nearly `u64::MAX`, pass over
 /// victims as if they were pinned, and grow and empty the cache. They say nothing of hit ratios.
 ///
 /// # Panics

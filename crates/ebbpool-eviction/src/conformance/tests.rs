@@ -14,6 +14,7 @@ enum Flaw {
     NeverStops,
     DividesByWeight,
     DoublesWeights,
+    OnlyPretendsToRename,
 }
 
 /// First in, first out, with one flaw.
@@ -57,6 +58,10 @@ impl Evictor for Fifo {
             }
         }
     }
+
+    fn rename(&mut self, _: BlockId, _: BlockId) -> bool {
+        self.flaw == Flaw::OnlyPretendsToRename
+    }
 }
 
 fn report(flaw: Flaw) -> String {
@@ -79,6 +84,7 @@ fn each_flaw_is_reported_with_the_rule_that_it_breaks() {
         (Flaw::RemovesWhatItOffers, "every tracked block must be offered"),
         (Flaw::OffersAtMostTwenty, "every tracked block must be offered"),
         (Flaw::MergesEqualHashes, "every tracked block must be offered"),
+        (Flaw::OnlyPretendsToRename, "only tracked blocks may be offered"),
         (Flaw::NeverStops, "it must stop when told to"),
         (Flaw::DividesByWeight, "panicked (by zero)"),
         (Flaw::DoublesWeights, "panicked (overflow)"),

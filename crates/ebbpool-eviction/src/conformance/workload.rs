@@ -40,6 +40,7 @@ pub(super) fn run<E: Evictor>(
             4..7 => workload.reinsert(key, Departure::Replaced)?,
             7..9 => workload.remove(key, Departure::SetAside)?,
             9..13 => drop(workload.checker.make(Call::Propose(None))?),
+            13..15 => workload.move_down(key)?,
             _ => workload.request(key)?,
         }
         workload.evict_down_to(capacity)?;
@@ -90,6 +91,17 @@ impl<E: Evictor> Workload<'_, E> {
         let hash = if self.seed.is_multiple_of(3) { hash(key % 3) } else { hash(key) };
         let insert = Call::Insert(BlockId::new(index as u32), BlockInfo::new(weight, hash));
         self.checker.make(insert).map(drop)
+    }
+
+    /// Offers the key's block the lowest vacant id.
+    fn move_down(&mut self, key: u64) -> Result<(), Violation> {
+        let vacant = self.blocks.iter().position(Option::is_none);
+        let Some((from, index)) = self.find(key).zip(vacant) else { return Ok(()) };
+        self.checker.make(Call::Rename(from, BlockId::new(index as u32)))?;
+        if !self.checker.tracks(from) {
+            self.blocks.swap(from.index(), index);
+        }
+        Ok(())
     }
 
     fn reinsert(&mut self, key: u64, why: Departure) -> Result<(), Violation> {

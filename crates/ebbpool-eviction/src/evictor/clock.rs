@@ -1,6 +1,6 @@
 use std::ops::ControlFlow;
 
-use super::{BlockId, BlockInfo, Departure, Evictor};
+use super::{BlockId, BlockInfo, BlockMap, Departure, Evictor};
 
 /// Evicts the oldest block that has not been hit since the hand last passed it.
 ///
@@ -9,7 +9,7 @@ use super::{BlockId, BlockInfo, Departure, Evictor};
 #[derive(Debug)]
 pub struct Clock {
     /// A circular list. Entry 0 is the hand, and a block's entry is its index plus one.
-    ring: Vec<Link>,
+    ring: BlockMap<Link>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -26,7 +26,7 @@ fn entry(block: BlockId) -> u32 {
 
 impl Clock {
     fn link(&mut self, entry: u32) -> &mut Link {
-        &mut self.ring[entry as usize]
+        &mut self.ring[BlockId::new(entry)]
     }
 
     fn put_behind_hand(&mut self, entry: u32) {
@@ -44,14 +44,15 @@ impl Clock {
 
 impl Default for Clock {
     fn default() -> Self {
-        Self { ring: vec![Link::default()] }
+        let mut ring = BlockMap::default();
+        ring.insert(BlockId::new(HAND), Link::default());
+        Self { ring }
     }
 }
 
 impl Evictor for Clock {
     fn insert(&mut self, block: BlockId, _: BlockInfo) {
-        let entries = self.ring.len().max(entry(block) as usize + 1);
-        self.ring.resize(entries, Link::default());
+        self.ring.insert(BlockId::new(entry(block)), Link::default());
         self.put_behind_hand(entry(block));
     }
 
@@ -62,6 +63,7 @@ impl Evictor for Clock {
 
     fn remove(&mut self, block: BlockId, _: Departure) {
         self.take_out(entry(block));
+        self.ring.remove(BlockId::new(entry(block)));
     }
 
     fn propose(&mut self, offer: &mut dyn FnMut(BlockId) -> ControlFlow<()>) {
@@ -72,6 +74,14 @@ impl Evictor for Clock {
     }
 
     fn defers_hits(&self) -> bool {
+        true
+    }
+
+    fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
+        self.ring.rename(BlockId::new(entry(from)), BlockId::new(entry(to)));
+        let Link { behind, ahead } = *self.link(entry(to));
+        self.link(behind).ahead = entry(to);
+        self.link(ahead).behind = entry(to);
         true
     }
 }

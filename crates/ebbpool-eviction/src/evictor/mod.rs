@@ -1,16 +1,19 @@
 //! The order in which blocks are evicted.
 
+mod block_map;
 mod clock;
 mod lru;
 
 use std::ops::ControlFlow;
 
+pub use self::block_map::BlockMap;
 pub use self::clock::Clock;
 pub use self::lru::Lru;
 
 /// Names a block while an [`Evictor`] tracks it.
 ///
-/// Ids are small and dense, so they can index a `Vec`. An id is used again once its block has left.
+/// Ids are small and dense, so they can index a [`BlockMap`] or a `Vec`. An id is used again once
+/// its block has left.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockId(u32);
 
@@ -25,6 +28,14 @@ impl BlockId {
     #[inline]
     pub const fn index(self) -> usize {
         self.0 as usize
+    }
+
+    /// An id for each bit that is set in `mask`, whose lowest bit stands for index `first`.
+    pub(crate) fn in_mask(first: usize, mask: u64) -> impl Iterator<Item = Self> {
+        let masks = std::iter::successors(Some(mask), |mask| Some(mask & mask.wrapping_sub(1)));
+        masks
+            .take_while(|&mask| mask != 0)
+            .map(move |mask| Self(first as u32 + mask.trailing_zeros()))
     }
 }
 
@@ -68,6 +79,8 @@ pub enum Departure {
     /// cache keeps it as a future victim, and inserts it again if it is hit first. Only evictors
     /// see this.
     SetAside,
+    /// Its time to live or its time to idle had run out.
+    Expired,
 }
 
 /// Decides which blocks a cache gives up first.
@@ -104,6 +117,16 @@ pub trait Evictor: Send + 'static {
     fn defers_hits(&self) -> bool {
         false
     }
+
+    /// Gives `from`, which is tracked, the id `to`, which is not, and returns true. The block keeps
+    /// its place in the order.
+    ///
+    /// After many blocks have left, the cache moves the rest to low ids in order to free its
+    /// tables. The default refuses, and the cache then frees only the parts that are empty.
+    fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
+        let _ = (from, to);
+        false
+    }
 }
 
 impl Evictor for Box<dyn Evictor> {
@@ -125,5 +148,9 @@ impl Evictor for Box<dyn Evictor> {
 
     fn defers_hits(&self) -> bool {
         (**self).defers_hits()
+    }
+
+    fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
+        (**self).rename(from, to)
     }
 }

@@ -1,79 +1,22 @@
 //! The cache's side of the [`Evictor`] contract: what is tracked, and what happens if it is broken.
 
+mod deadlines;
+mod entries;
 mod parked;
-mod sample;
+mod refusal;
 mod select;
 
-use self::parked::{Group, Parked};
-pub(crate) use self::select::{Request, Victims};
-use crate::table::{Header, Table};
-use crate::{BlockId, BlockInfo, Clock, Departure, Evictor};
 use ebbpool_sync::contain;
 
-/// What evicting a block does about the disk.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Backing {
-    /// The block is dropped.
-    #[default]
-    None,
-    /// The block is written first, or dropped by a request that may not write.
-    Unwritten,
-    /// The disk has it already.
-    Written,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-enum Place {
-    /// No cached block has this id.
-    #[default]
-    Nowhere,
-    /// The evictor tracks it.
-    Tracked,
-    /// The evictor tracks it, and has offered it in the `propose` that is running.
-    Offered,
-    Parked,
-    /// It has been chosen, and stays readable while it is written to disk.
-    Writing,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-struct Entry {
-    place: Place,
-    backing: Backing,
-}
-
-/// What is known of each block, by id.
-#[derive(Debug, Default)]
-struct Entries {
-    list: Vec<Entry>,
-    /// Empty until a block has a dataset.
-    datasets: Vec<Option<u64>>,
-}
-
-impl Entries {
-    #[inline]
-    fn place(&self, block: BlockId) -> Place {
-        self.list.get(block.index()).map_or(Place::Nowhere, |entry| entry.place)
-    }
-
-    #[inline]
-    fn put(&mut self, block: BlockId, place: Place) {
-        self.list[block.index()].place = place;
-    }
-
-    #[inline]
-    fn group(&self, block: BlockId) -> Group {
-        Group { dataset: self.datasets.get(block.index()).copied().flatten() }
-    }
-}
-
-/// Stores `value` at `block`'s index, lengthening the list if need be.
-fn set<T: Default>(list: &mut Vec<T>, block: BlockId, value: T) {
-    if list.len() <= block.index() {
-        list.resize_with(block.index() + 1, T::default);
-    }
-    list[block.index()] = value;
-}
+use self::deadlines::Deadlines;
+pub(crate) use self::entries::{Backing, Generation};
+use self::entries::{Entries, Entry, Place};
+use self::parked::Parked;
+use self::refusal::LastRefusal;
+pub(crate) use self::refusal::Request;
+pub(crate) use self::select::{BATCH, Selection, Victims};
+use crate::table::{Header, Ids, Table};
+use crate::{BlockId, BlockInfo, Clock, Departure, Evictor};
 
 /// Every cached block, in the order in which it would be evicted.
 pub(crate) struct Order {
@@ -82,12 +25,15 @@ pub(crate) struct Order {
     pub(crate) defers_hits: bool,
     entries: Entries,
     parked: Parked,
+    pub(crate) deadlines: Deadlines,
+    pub(crate) last_refusal: LastRefusal,
     /// How many blocks the evictor tracks.
     tracked: usize,
-    /// The last request that could not be met, with the most that one like it could get. Pins can
-    /// only lower that figure, and the unpins that could raise it are watched.
-    last_refusal: Option<Request>,
+    /// That of the blocks that are inserted now.
+    generation: Generation,
     pub(crate) blocks: u64,
+    /// How many of them weigh nothing.
+    pub(crate) weightless: u64,
     pub(crate) bytes: u64,
     pub(crate) evictor_faults: u64,
 }
@@ -99,9 +45,12 @@ impl Order {
             evictor,
             entries: Entries::default(),
             parked: Parked::default(),
+            deadlines: Deadlines::default(),
+            last_refusal: LastRefusal::default(),
             tracked: 0,
-            last_refusal: None,
+            generation: Generation::default(),
             blocks: 0,
+            weightless: 0,
             bytes: 0,
             evictor_faults: 0,
         }
@@ -109,17 +58,31 @@ impl Order {
 
     /// The cached blocks whose index is `first` or more, in order of index.
     pub(crate) fn blocks_from(&self, first: usize) -> impl Iterator<Item = BlockId> {
-        let ids = (first..self.entries.list.len()).map(|index| BlockId::new(index as u32));
-        ids.filter(|&block| self.entries.place(block) != Place::Nowhere)
+        self.entries.list.blocks_from(first)
     }
 
     #[inline]
     pub(crate) fn backing(&self, block: BlockId) -> Backing {
-        self.entries.list[block.index()].backing
+        self.entries.list[block].backing
     }
 
     pub(crate) fn set_backing(&mut self, block: BlockId, backing: Backing) {
-        self.entries.list[block.index()].backing = backing;
+        self.entries.list[block].backing = backing;
+    }
+
+    /// Starts a `clear`, which has to remove every block that [is before](Self::is_before) the result.
+    pub(crate) fn next_generation(&mut self) -> Generation {
+        self.generation = self.generation.next();
+        self.generation
+    }
+
+    pub(crate) fn is_before(&self, block: BlockId, generation: Generation) -> bool {
+        self.entries.list[block].generation.is_before(generation)
+    }
+
+    /// Whether a `clear` that is under way has yet to reach the block.
+    pub(crate) fn is_being_cleared(&self, block: BlockId) -> bool {
+        self.is_before(block, self.generation)
     }
 
     #[inline]
@@ -130,33 +93,32 @@ impl Order {
         dataset: Option<u64>,
         backing: Backing,
     ) {
-        set(&mut self.entries.list, block, Entry { place: Place::Nowhere, backing });
-        if dataset.is_some() || block.index() < self.entries.datasets.len() {
-            set(&mut self.entries.datasets, block, dataset);
-        }
+        let weight = header.weight();
+        let entry = Entry { place: Place::Nowhere, backing, generation: self.generation };
+        self.entries.insert(block, entry, dataset, weight);
         self.blocks += 1;
-        self.bytes += header.weight();
-        if let Some(last_refusal) = &mut self.last_refusal {
-            last_refusal.bytes = last_refusal.bytes.saturating_add(header.weight());
-        }
+        self.weightless += u64::from(weight == 0);
+        self.bytes += weight;
+        let inserted = &mut self.last_refusal.gains.inserted_bytes;
+        *inserted = inserted.wrapping_add(weight);
         self.track(block, header);
     }
 
     /// Records a hit. The block may have left since.
     #[inline]
-    pub(crate) fn touch<K, V>(&mut self, block: BlockId, table: &Table<K, V>) {
+    pub(crate) fn touch<K, V>(&mut self, block: BlockId, (table, ids): (&Table<K, V>, &Ids)) {
         match self.entries.place(block) {
             Place::Tracked => self.call_evictor(|evictor| evictor.touch(block)),
-            Place::Parked => self.unpark(block, table.header(block)),
+            Place::Parked => self.unpark(block, table.header(ids, block)),
             _ => {}
         }
     }
 
     /// Notes that a block which was found pinned no longer is, or that a freeze was undone.
     pub(crate) fn available(&mut self, block: BlockId) {
-        self.last_refusal = None;
+        self.last_refusal.gains.unpins += 1;
         if self.entries.place(block) == Place::Parked {
-            self.parked.enqueue(block, self.entries.group(block));
+            self.parked.enqueue(block, self.entries.dataset(block));
         }
     }
 
@@ -173,8 +135,23 @@ impl Order {
     #[inline]
     pub(crate) fn remove(&mut self, block: BlockId, weight: u64, why: Departure) {
         self.blocks -= 1;
+        self.weightless -= u64::from(weight == 0);
         self.bytes -= weight;
         self.untrack(block, Place::Nowhere, why);
+        self.entries.remove(block, weight);
+        self.deadlines.remove(block);
+    }
+
+    /// Gives an unpinned block a vacant id, unless the evictor refuses.
+    pub(crate) fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
+        if self.entries.place(from) == Place::Parked {
+            self.parked.rename(from, to, self.entries.dataset(from));
+        } else if !self.call_evictor(|evictor| evictor.rename(from, to)) {
+            return false;
+        }
+        self.entries.rename(from, to);
+        self.deadlines.rename(from, to);
+        true
     }
 
     #[inline]
@@ -194,7 +171,7 @@ impl Order {
                 self.tracked -= 1;
                 self.call_evictor(|evictor| evictor.remove(block, why));
             }
-            Place::Parked => self.parked.remove(block, self.entries.group(block)),
+            Place::Parked => self.parked.remove(block, self.entries.dataset(block)),
             _ => {}
         }
     }
@@ -204,21 +181,22 @@ impl Order {
         self.untrack(block, Place::Parked, Departure::SetAside);
         self.parked.add(block);
         if queued {
-            self.parked.enqueue(block, self.entries.group(block));
+            self.parked.enqueue(block, self.entries.dataset(block));
         }
     }
 
     fn unpark(&mut self, block: BlockId, header: &Header) {
-        self.parked.remove(block, self.entries.group(block));
+        self.parked.remove(block, self.entries.dataset(block));
         self.track(block, header);
     }
 
-    /// Tells the evictor of a change that `entries` already shows.
+    /// If the evictor panics, one that matches `entries` takes its place, and the result is the default.
     #[inline]
-    fn call_evictor(&mut self, call: impl FnOnce(&mut dyn Evictor)) {
-        if contain(|| call(&mut *self.evictor)).is_none() {
+    fn call_evictor<R: Default>(&mut self, call: impl FnOnce(&mut dyn Evictor) -> R) -> R {
+        contain(|| call(&mut *self.evictor)).unwrap_or_else(|| {
             self.replace_evictor();
-        }
+            R::default()
+        })
     }
 
     #[cold]

@@ -2,25 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use crate::{BlockId, BlockMap};
 
-use crate::BlockId;
-
-/// The blocks that a request may take or must leave together.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Group {
-    pub(super) dataset: Option<u64>,
-}
+/// A dataset, or the blocks that have none.
+type Group = Option<u64>;
 
 /// Blocks set aside in the order in which they were offered.
 ///
-/// Each is a better victim than any that the evictor still tracks. They queue by [`Group`], so a
+/// Each is a better victim than any that the evictor still tracks. They queue by dataset, so a
 /// request passes over a whole dataset in one step, and a pinned block leaves its queue until it is
 /// unpinned, so nobody passes over it twice.
 #[derive(Debug, Default)]
 pub(super) struct Parked {
-    ranks: HashMap<BlockId, u64>,
-    queues: HashMap<Group, BTreeMap<u64, BlockId>>,
+    ranks: BlockMap<u64>,
+    queues: BTreeMap<Group, BTreeMap<u64, BlockId>>,
     /// The first rank in each queue.
     heads: BTreeSet<(u64, Group)>,
     last_rank: u64,
@@ -33,13 +28,19 @@ impl Parked {
     }
 
     pub(super) fn remove(&mut self, block: BlockId, group: Group) {
-        let rank = self.ranks.remove(&block).expect("the block is parked");
+        let rank = self.ranks.remove(block);
         self.change(group, |queue| queue.remove(&rank));
+    }
+
+    pub(super) fn rename(&mut self, from: BlockId, to: BlockId, group: Group) {
+        self.ranks.rename(from, to);
+        let queued = self.queues.get_mut(&group).and_then(|queue| queue.get_mut(&self.ranks[to]));
+        queued.into_iter().for_each(|block| *block = to);
     }
 
     /// Puts a block at its place in its queue, if it is not there.
     pub(super) fn enqueue(&mut self, block: BlockId, group: Group) {
-        let rank = self.ranks[&block];
+        let rank = self.ranks[block];
         self.change(group, |queue| queue.insert(rank, block));
     }
 
@@ -50,7 +51,7 @@ impl Parked {
 
     /// Takes the best victim outside `dataset` off its queue. It stays parked.
     pub(super) fn dequeue(&mut self, dataset: Option<u64>) -> Option<BlockId> {
-        let allowed = |(_, group): &&(u64, Group)| dataset.is_none() || group.dataset != dataset;
+        let allowed = |(_, group): &&(u64, Group)| dataset.is_none() || *group != dataset;
         let &(_, group) = self.heads.iter().find(allowed)?;
         self.change(group, |queue| queue.pop_first().map(|(_, block)| block))
     }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use smallvec::SmallVec;
 
-use super::{Group, Order, Place};
+use super::{Order, Place, Request};
 use crate::BlockId;
 use crate::table::{Busy, Frozen, Ids, Table};
 use ebbpool_sync::contain;
@@ -13,21 +13,23 @@ use ebbpool_sync::contain;
 /// passing over them again is cheaper, and the evictor keeps what it knows about them.
 const TOLERATED_SKIPS: usize = 8;
 
-/// What an eviction needs, and what it must leave alone.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Request {
-    pub(crate) bytes: u64,
-    /// The dataset being inserted.
-    pub(crate) dataset: Option<u64>,
-    /// The block being replaced.
-    pub(crate) replaced: Option<BlockId>,
-}
+/// The most blocks that are dealt with before the cache's lock is released.
+pub(crate) const BATCH: usize = 1024;
+/// How many blocks a search takes despite their hits, when a whole batch has shown few without.
+/// Going on round a cache in which every block has been hit would take too long.
+const FALLBACK: usize = BATCH / 16;
 
-impl Request {
-    #[inline]
-    pub(super) fn bars(&self, group: Group) -> bool {
-        group.dataset.is_some() && group.dataset == self.dataset
-    }
+/// What a search found.
+pub(crate) enum Selection {
+    /// Victims with this many bytes, which cover the request.
+    Covered(u64),
+    /// Victims with too few bytes. The search stopped at the end of a batch.
+    Partial {
+        /// Whether most of the batch could not be taken, and will not be met again.
+        has_parked: bool,
+    },
+    /// No victims, because there are only this many bytes. Every pinned block is now watched.
+    Short(u64),
 }
 
 /// Frozen blocks, in order of eviction.
@@ -55,13 +57,20 @@ struct Search<'a, K, V> {
     second_chance: bool,
     /// Whether this pass may have missed a block that another would take.
     incomplete: bool,
+    /// How many more blocks it may look at.
+    allowance: usize,
+    has_parked: bool,
     victims: &'a mut Victims,
     frozen_bytes: u64,
 }
 
 impl<K, V> Search<'_, K, V> {
-    fn is_done(&self) -> bool {
+    fn is_covered(&self) -> bool {
         self.frozen_bytes >= self.request.bytes
+    }
+
+    fn is_done(&self) -> bool {
+        self.is_covered() || self.allowance == 0
     }
 
     #[inline]
@@ -71,7 +80,7 @@ impl<K, V> Search<'_, K, V> {
         }
         match self.table.freeze(self.ids, block, self.second_chance) {
             Ok(frozen) => {
-                self.frozen_bytes += self.table.header(block).weight();
+                self.frozen_bytes += self.table.header(self.ids, block).weight();
                 self.victims.push(frozen);
                 Verdict::Frozen
             }
@@ -85,15 +94,16 @@ impl<K, V> Search<'_, K, V> {
 }
 
 impl Order {
-    /// Freezes `victims` that cover the request, and returns their bytes. If it cannot, it freezes
-    /// nothing, the error is what was evictable, and every pinned block that it wanted is watched.
+    /// Freezes `victims` for the request. With `honor_hits`, a block that has been hit gets its
+    /// second chance, if the evictor defers hits.
+    #[inline]
     pub(crate) fn select<K, V>(
         &mut self,
         (table, ids): (&Table<K, V>, &Ids),
-        request: &Request,
+        (request, honor_hits): (&Request, bool),
         victims: &mut Victims,
-    ) -> Result<u64, u64> {
-        let mut second_chance = self.defers_hits;
+    ) -> Selection {
+        let (mut second_chance, mut allowance) = (self.defers_hits && honor_hits, BATCH);
         loop {
             let mut search = Search {
                 table,
@@ -101,6 +111,8 @@ impl Order {
                 request,
                 second_chance,
                 incomplete: false,
+                allowance,
+                has_parked: false,
                 victims,
                 frozen_bytes: 0,
             };
@@ -110,37 +122,59 @@ impl Order {
             if !search.is_done() {
                 self.search_evictor(&mut search);
             }
-            if search.is_done() {
-                return Ok(search.frozen_bytes);
+            let Search { frozen_bytes: bytes, has_parked, incomplete, .. } = search;
+            if search.is_covered() {
+                return Selection::Covered(bytes);
+            } else if search.allowance == 0 {
+                if !incomplete || victims.len() >= FALLBACK {
+                    return Selection::Partial { has_parked };
+                }
+                allowance = FALLBACK;
             }
-            self.unfreeze(table, search.victims);
-            if !search.incomplete {
-                self.last_refusal = Some(Request { bytes: search.frozen_bytes, ..*request });
-                return Err(search.frozen_bytes);
+            self.unfreeze((table, ids), victims);
+            if !incomplete {
+                self.last_refusal.remember(request, bytes, self.last_refusal.gains);
+                return Selection::Short(bytes);
             }
             second_chance = false;
         }
     }
 
-    /// Refuses without a search if an earlier one shows that it would fail. The error is the most
-    /// that it could find.
+    /// The most that a search for `request` could find, as far as is known without one.
     #[inline]
-    pub(crate) fn check_last_refusal(&self, request: &Request) -> Result<(), u64> {
-        match self.last_refusal {
-            Some(last_refusal @ Request { bytes, .. })
-                if request.bytes > bytes && last_refusal == Request { bytes, ..*request } =>
-            {
-                Err(bytes)
-            }
-            _ => Ok(()),
+    pub(crate) fn limit(&self, request: &Request) -> u64 {
+        if request.dataset.is_some_and(|dataset| self.entries.bytes_of(dataset) == self.bytes) {
+            return 0;
         }
+        self.last_refusal.limit(request).unwrap_or(u64::MAX)
+    }
+
+    /// The bytes that `request` could take from a block. If it is pinned, it is watched from now on.
+    pub(crate) fn evictable<K, V>(
+        &self,
+        (table, ids): (&Table<K, V>, &Ids),
+        request: &Request,
+        block: BlockId,
+    ) -> u64 {
+        if request.replaced == Some(block) || request.bars(self.entries.dataset(block)) {
+            return 0;
+        }
+        let header = table.header(ids, block);
+        let word = header.load();
+        let is_free = !(word.is_pinned() || word.may_have_hazards())
+            || table.freeze(ids, block, false).map(|frozen| table.unfreeze(ids, frozen)).is_ok();
+        if is_free { header.weight() } else { 0 }
     }
 
     /// Undoes a selection.
-    pub(crate) fn unfreeze<K, V>(&mut self, table: &Table<K, V>, victims: &mut Victims) {
+    pub(crate) fn unfreeze<K, V>(
+        &mut self,
+        (table, ids): (&Table<K, V>, &Ids),
+        victims: &mut Victims,
+    ) {
         for frozen in victims.drain(..) {
             self.available(frozen.id());
-            table.unfreeze(frozen);
+            table.unfreeze(ids, frozen);
         }
     }
 
@@ -149,8 +183,9 @@ impl Order {
         while !search.is_done()
             && let Some(block) = self.parked.dequeue(dataset)
         {
+            search.allowance -= 1;
             if search.try_freeze(block) == Verdict::Hit {
-                self.unpark(block, search.table.header(block));
+                self.unpark(block, search.table.header(search.ids, block));
             }
         }
         replaced.inspect(|&block| self.available(block));
@@ -167,7 +202,8 @@ impl Order {
                 return Break(());
             }
             entries.put(block, Place::Offered);
-            let barred = request.bars(entries.group(block));
+            search.allowance -= 1;
+            let barred = request.bars(entries.dataset(block));
             offers.push((block, if barred { Verdict::Skipped } else { search.try_freeze(block) }));
             if search.is_done() { Break(()) } else { Continue(()) }
         };
@@ -183,14 +219,15 @@ impl Order {
 
     /// Reports deferred hits, and parks a long run of skipped blocks.
     #[inline]
-    fn follow_up<K, V>(&mut self, offers: &[Offer], search: &Search<'_, K, V>) {
+    fn follow_up<K, V>(&mut self, offers: &[Offer], search: &mut Search<'_, K, V>) {
         let count = |wanted| offers.iter().filter(|&&(_, verdict)| verdict == wanted).count();
         let parking = offers.len() > TOLERATED_SKIPS
             && count(Verdict::Skipped) + count(Verdict::Pinned)
                 > count(Verdict::Frozen) + TOLERATED_SKIPS;
+        search.has_parked = parking;
         for &(block, verdict) in offers {
             match verdict {
-                Verdict::Hit => self.touch(block, search.table),
+                Verdict::Hit => self.touch(block, (search.table, search.ids)),
                 // Frozen blocks too, so that they keep their place in the run if they are spared.
                 _ if parking => self.park(block, verdict == Verdict::Skipped),
                 _ => {}

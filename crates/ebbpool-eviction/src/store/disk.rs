@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::{Handle, State, Store};
 use crate::charge::Charge;
+use crate::expiry::SharedLifetime;
 use crate::order::{Backing, Request};
 use crate::table::{KeyHash, Pin};
 use crate::tier::{Detached, DiskCopy, PinnedCopy};
@@ -70,8 +71,9 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         self.forget_evicted(state, copy.hash, gone);
         // A block that is written ahead may be evicted, and so written, at the same time.
         let is_second = resident.is_some_and(|id| state.order.backing(id) == Backing::Written);
+        let is_cleared = resident.is_some_and(|id| state.order.is_being_cleared(id));
         // If the disk evicts the copy after this check, the listener will find it in the index.
-        if is_second || copy.block.is_evicted() {
+        if is_second || is_cleared || copy.block.is_evicted() {
             gone.push(state.disk_index.remove(copy));
         } else {
             state.disk_index.add(copy);
@@ -113,7 +115,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// Writes a block that is in memory. A failure, or a panic in the key's code, gives `None`.
     pub(super) fn write_resident(&self, pin: &Pin<K, V>) -> Option<Arc<DiskCopy<K, V>>> {
         let ((key, value), header) = (pin.content(), pin.header());
-        let metadata = (header.weight(), StorageLevel::MemoryAndDisk);
+        let lifetime = self.table.with_lifetime(pin, SharedLifetime::get);
+        let metadata = (header.weight(), StorageLevel::MemoryAndDisk, lifetime);
         let write = || self.tier()?.write((key.clone(), header.hash()), value, metadata);
         contain(write)?.ok()
     }
@@ -126,7 +129,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             Backing::Unwritten => true,
             Backing::Written => {
                 // Without the key: taking another's copy for ours costs at most a miss.
-                let copies = state.disk_index.with_hash(self.table.header(victim).hash());
+                let copies =
+                    state.disk_index.with_hash(self.table.header(&state.ids, victim).hash());
                 let present = copies.filter(|copy| !copy.block.is_evicted());
                 present.inspect(|copy| copy.block.set_redundant(false)).count() == 0
             }

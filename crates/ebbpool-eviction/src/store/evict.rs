@@ -1,44 +1,17 @@
 //! Giving memory back to the pool.
 
-use std::cell::Cell;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use ebbpool_pool::{Demand, Reclaim};
+use ebbpool_sync::{MutexGuard, contain};
 
+use super::lock::Manner;
+use super::nesting::Nested;
 use super::remove::Unlinked;
-use super::{Copies, State, Store, backoff, drop_copies};
-use crate::order::{Backing, Request, Victims};
+use super::{Copies, Scan, State, Store, drop_copies};
+use crate::order::{BATCH, Backing, Request, Selection, Victims};
 use crate::table::{Frozen, Pin};
 use crate::{BlockId, Departure, Key};
-use ebbpool_sync::contain;
-
-/// How deep evictions may nest. A listener that inserts into a full cache causes an eviction that
-/// calls it again; at this depth its insert is refused, rather than the stack overflowing.
-const DEEPEST: u32 = 4;
-
-ebbpool_sync::thread_local! {
-    static DEPTH: Cell<u32> = Cell::default();
-}
-
-struct Nested;
-
-impl Nested {
-    #[inline]
-    fn enter() -> Option<Self> {
-        DEPTH.with(|depth| {
-            (depth.get() < DEEPEST).then(|| {
-                depth.update(|depth| depth + 1);
-                Self
-            })
-        })
-    }
-}
-
-impl Drop for Nested {
-    #[inline]
-    fn drop(&mut self) {
-        DEPTH.with(|depth| depth.update(|depth| depth - 1));
-    }
-}
 
 enum Victim<K, V> {
     Gone(Unlinked<K, V>),
@@ -49,10 +22,24 @@ enum Victim<K, V> {
 /// The cache, as one of its own inserts may evict from it.
 pub(crate) struct Evicting<'a, K, V> {
     store: &'a Store<K, V>,
-    /// Inserts [back off](backoff) from a busy lock; running work does not.
-    inserting: bool,
+    /// Inserts back off from a busy lock; running work does not.
+    manner: Manner,
     dataset: Option<u64>,
     replaced: Option<BlockId>,
+}
+
+/// One call of [`Reclaim::evict`], which may take many batches.
+struct Eviction<'a, 'b, K, V> {
+    store: &'a Store<K, V>,
+    demand: &'a mut Demand<'b>,
+    /// What is still needed.
+    request: Request,
+    manner: Manner,
+    /// Whether a count has shown that there is enough, so that it may go ahead a batch at a time.
+    is_counted: bool,
+    /// The bytes that the pool has confirmed and that have yet to be evicted.
+    confirmed: u64,
+    departures: u64,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
@@ -62,53 +49,86 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         dataset: Option<u64>,
         replaced: Option<BlockId>,
     ) -> Evicting<'_, K, V> {
-        Evicting { store: self, inserting: true, dataset, replaced }
+        Evicting { store: self, manner: Manner::BackingOff, dataset, replaced }
     }
 
     fn for_others(&self) -> Evicting<'_, K, V> {
-        Evicting { inserting: false, ..self.excluding(None, None) }
+        Evicting { manner: Manner::Plain, ..self.excluding(None, None) }
     }
 
     #[inline]
     fn select(
         &self,
         state: &mut State<K, V>,
-        request: &Request,
+        request: (&Request, bool),
         victims: &mut Victims,
-    ) -> Result<u64, u64> {
+    ) -> Selection {
         self.report_all_hits(state);
         state.order.select((&self.table, &state.ids), request, victims)
     }
 
-    /// Returns the bytes freed, which are still charged, and the number of victims: none if the
-    /// pool does not confirm them.
-    #[inline]
-    fn evict_run(
-        &self,
-        request: &Request,
-        demand: &mut Demand<'_>,
-        inserting: bool,
-    ) -> Result<(u64, u64), u64> {
-        let mut state = if inserting { backoff::lock(&self.state) } else { self.state.lock() };
-        state.order.check_last_refusal(request)?;
-        let mut victims = Victims::new();
-        let bytes = self.select(&mut state, request, &mut victims)?;
-        if !demand.confirm(bytes) {
-            state.order.unfreeze(&self.table, &mut victims);
-            return Ok((0, 0));
+    /// The bytes in memory that `request` could take: exactly, if they are too few.
+    fn evictable_bytes(&self, request: &Request) -> u64 {
+        let mut state = self.state.lock();
+        while state.order.limit(request) > 0 {
+            let mut victims = Victims::new();
+            let selection = self.select(&mut state, (request, false), &mut victims);
+            let first = victims.first().map_or(0, |victim| victim.id().index());
+            let State { order, ids, .. } = &mut *state;
+            order.unfreeze((&self.table, ids), &mut victims);
+            match selection {
+                Selection::Covered(bytes) | Selection::Short(bytes) => return bytes,
+                Selection::Partial { has_parked: false, .. } => {
+                    return self.count(state, request, first);
+                }
+                Selection::Partial { .. } => drop(state),
+            }
+            state = self.state.lock_as(Manner::AfterOthers);
         }
-        let (mut run, may_write) = (victims.drain(..), demand.may_write());
-        let first = run.next().expect("a request is for at least a byte");
-        // Most runs are one block, and allocate nothing.
-        let (first, mut rest) = (self.evict_frozen(&mut state, first, may_write), Vec::new());
-        for frozen in run {
-            rest.push(self.evict_frozen(&mut state, frozen, may_write));
-        }
-        drop(state);
+        0
+    }
 
-        let blocks = 1 + rest.len() as u64;
-        let freed = self.free(first);
-        Ok((rest.into_iter().fold(freed, |freed, victim| freed + self.free(victim)), blocks))
+    /// [`evictable_bytes`](Self::evictable_bytes) for a request of more than a batch. It starts at
+    /// the index `first`, near which there are likely to be victims.
+    #[cold]
+    fn count(
+        &self,
+        mut state: MutexGuard<'_, State<K, V>>,
+        request: &Request,
+        first: usize,
+    ) -> u64 {
+        let (mut scan, gains) =
+            (Scan::new(self, &mut state, first), state.order.last_refusal.gains);
+        drop(state);
+        let (mut found, mut batch) = (0_u64, Vec::new());
+        while found < request.bytes
+            && let Some(state) = scan.next_batch(BATCH, &mut batch)
+        {
+            let bytes = |block| state.order.evictable((&self.table, &state.ids), request, block);
+            found = batch.drain(..).map(bytes).fold(found, u64::saturating_add);
+        }
+        let mut state = self.state.lock();
+        if found < request.bytes {
+            state.order.last_refusal.remember(request, found, gains);
+        }
+        // Blocks that came in behind the scan count too.
+        found.saturating_add(state.order.last_refusal.inserted_since(gains))
+    }
+
+    /// Evicts `victims`, and returns the bytes freed, which are still charged.
+    #[inline]
+    fn evict_all(
+        &self,
+        mut state: MutexGuard<'_, State<K, V>>,
+        victims: &mut Victims,
+        may_write: bool,
+    ) -> u64 {
+        let mut run =
+            victims.drain(..).map(|frozen| self.evict_frozen(&mut state, frozen, may_write));
+        // Most runs are one block, and allocate nothing.
+        let (first, rest): (_, Vec<_>) = (run.next(), run.collect());
+        drop(state);
+        first.into_iter().chain(rest).map(|victim| self.free(victim)).sum()
     }
 
     #[inline]
@@ -128,27 +148,40 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     ) -> Victim<K, V> {
         let block = frozen.id();
         if !may_write && state.order.backing(block) != Backing::None {
-            self.expect_drops(state, self.table.header(block).weight());
+            self.expect_drops(state, self.table.header(&state.ids, block).weight());
         }
         if self.needs_write(state, block) && may_write {
             state.order.start_writing(block);
-            self.table.unfreeze(frozen);
+            self.table.unfreeze(&state.ids, frozen);
             Victim::Unwritten(self.table.pin(&state.ids, block))
         } else {
-            let invalidated = self.invalidate_frozen(state, frozen, Departure::Evicted);
-            Victim::Gone(self.unlink(state, invalidated))
+            Victim::Gone(self.unlink_victim(state, frozen))
         }
+    }
+
+    /// Its copy, if it has one, takes over what is left of its lifetime.
+    #[inline]
+    fn unlink_victim(&self, state: &mut State<K, V>, frozen: Frozen) -> Unlinked<K, V> {
+        let hash = self.table.header(&state.ids, frozen.id()).hash();
+        let lifetime = self.table.lifetime(&state.ids, frozen.id()).map(|lifetime| lifetime.get());
+        let invalidated = self.invalidate_frozen(state, frozen, Departure::Evicted);
+        let unlinked = self.unlink(state, invalidated);
+        if let Some(lifetime) = lifetime
+            && let Some(copy) = state.copy_of(hash, &unlinked)
+        {
+            copy.lifetime.as_ref().inspect(|of_copy| of_copy.set(lifetime));
+        }
+        unlinked
     }
 
     /// Moves a victim to disk, or drops it if that fails. Returns the bytes freed, which are none
     /// if a reader has pinned it in the meantime.
     #[cold]
     fn write_out(&self, pin: Pin<K, V>) -> u64 {
-        let (block, header) = (pin.id(), self.table.header(pin.id()));
-        let (weight, copy) = (header.weight(), self.write_resident(&pin));
+        let (block, weight, copy) = (pin.id(), pin.header().weight(), self.write_resident(&pin));
 
         let mut state = self.state.lock();
-        if !header.is_live() {
+        if !pin.header().is_live() {
             // The key was removed or replaced during the write, and must not come back from disk.
             drop(state);
             contain(|| drop(copy));
@@ -160,20 +193,94 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         }
         self.table.unpin(&mut state.ids, pin);
         let frozen = self.table.freeze(&state.ids, block, false).ok();
-        let unlinked = frozen.map(|frozen| {
-            let invalidated = self.invalidate_frozen(&mut state, frozen, Departure::Evicted);
-            self.unlink(&mut state, invalidated)
-        });
+        let unlinked = frozen.map(|frozen| self.unlink_victim(&mut state, frozen));
         let freed = if unlinked.is_some() {
             weight
         } else {
-            state.order.stay(block, header);
+            let State { order, ids, .. } = &mut *state;
+            order.stay(block, self.table.header(ids, block));
             0
         };
         let paid = self.settle_index_with_victim(&mut state, freed, &mut gone);
         drop(state);
         drop_copies(gone);
         unlinked.map_or(0, |unlinked| self.dispose(unlinked) - paid)
+    }
+}
+
+impl<K: Key, V: Send + Sync + 'static> Eviction<'_, '_, K, V> {
+    /// One batch is enough, unless the request is large, a victim is pinned while it is written to
+    /// disk or pays for its place in the disk's index, or the blocks in memory are too few.
+    #[inline]
+    fn run(&mut self) -> Result<(), u64> {
+        if let Some(now) = self.store.now_if_due() {
+            let mut is_due = true;
+            while is_due && self.request.bytes > 0 {
+                let expired = self.store.expire(now, BATCH, self.request.bytes);
+                self.repay(expired.bytes, expired.blocks);
+                is_due = expired.has_more && expired.blocks > 0;
+            }
+        }
+        while self.request.bytes > 0 {
+            let flow = self.evict_batch().or_else(|found| self.shrink_index(found))?;
+            if flow.is_break() {
+                break;
+            }
+            self.manner = Manner::AfterOthers;
+        }
+        Ok(())
+    }
+
+    /// Breaks if the pool does not confirm the victims. The error is all that is evictable in memory.
+    #[inline]
+    fn evict_batch(&mut self) -> Result<ControlFlow<()>, u64> {
+        let (store, request) = (self.store, &self.request);
+        let mut state = store.state.lock_as(self.manner);
+        let limit = state.order.limit(request);
+        if limit < request.bytes {
+            return Err(limit);
+        }
+        let mut victims = Victims::new();
+        let bytes = match store.select(&mut state, (request, true), &mut victims) {
+            Selection::Short(found) => return Err(found),
+            Selection::Covered(bytes) => bytes,
+            Selection::Partial { .. } if self.is_counted => request.bytes,
+            Selection::Partial { .. } => {
+                let State { order, ids, .. } = &mut *state;
+                order.unfreeze((&store.table, ids), &mut victims);
+                drop(state);
+                let found = store.evictable_bytes(request);
+                self.is_counted = true;
+                return if found < request.bytes { Err(found) } else { Ok(Continue(())) };
+            }
+        };
+        if bytes > self.confirmed && !self.demand.confirm(bytes - self.confirmed) {
+            let State { order, ids, .. } = &mut *state;
+            order.unfreeze((&store.table, ids), &mut victims);
+            return Ok(Break(()));
+        }
+        let blocks = victims.len() as u64;
+        let freed = store.evict_all(state, &mut victims, self.demand.may_write());
+        self.confirmed = self.confirmed.max(bytes).saturating_sub(freed);
+        self.repay(freed, blocks);
+        Ok(Continue(()))
+    }
+
+    /// Takes from the disk's index what the `found` bytes in memory leave missing.
+    #[cold]
+    fn shrink_index(&mut self, found: u64) -> Result<ControlFlow<()>, u64> {
+        let missing = self.request.bytes - found;
+        let freed = self.store.shrink_index(missing, &self.request, self.demand);
+        let freed = freed.map_err(|index| found + index)?;
+        self.repay(freed, 0);
+        Ok(if freed == 0 { Break(()) } else { Continue(()) })
+    }
+
+    #[inline]
+    fn repay(&mut self, bytes: u64, blocks: u64) {
+        self.demand.repay(bytes, blocks);
+        self.request.bytes = self.request.bytes.saturating_sub(bytes);
+        self.departures += blocks;
     }
 }
 
@@ -187,41 +294,23 @@ impl<K: Key, V: Send + Sync + 'static> Evicting<'_, K, V> {
 impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
     fn evictable(&self, demand: &Demand<'_>) -> u64 {
         let Some(_nested) = Nested::enter() else { return 0 };
-        let mut state = self.store.state.lock();
-        let (request, mut victims) = (self.request(demand), Victims::new());
-        let evictable = state.order.sample(&self.store.table, &request);
-        let index = state.evictable_index_bytes(&request);
-        if evictable.at_least < request.bytes {
-            if let Err(exactly) = self.store.select(&mut state, &request, &mut victims) {
-                return exactly + index;
-            }
-            state.order.unfreeze(&self.store.table, &mut victims);
+        let request = self.request(demand);
+        let in_memory = self.store.evictable_bytes(&request);
+        if in_memory >= request.bytes || !self.store.has_disk() {
+            return in_memory;
         }
-        evictable.about.max(request.bytes) + index
+        in_memory + self.store.state.lock().evictable_index_bytes(&request)
     }
 
     fn evict(&self, demand: &mut Demand<'_>) -> Result<(), u64> {
         let _nested = Nested::enter().ok_or(0_u64)?;
-        let mut request = self.request(demand);
-        // One round is enough, unless a victim is pinned while it is written to disk or pays for
-        // its place in the disk's index, or the blocks in memory are too few.
-        while request.bytes > 0 {
-            let (freed, blocks) = match self.store.evict_run(&request, demand, self.inserting) {
-                Ok(run) => run,
-                Err(found) => {
-                    match self.store.shrink_index(request.bytes - found, &request, demand) {
-                        Ok(freed) => (freed, 0),
-                        Err(index) => return Err(found + index),
-                    }
-                }
-            };
-            if (freed, blocks) == (0, 0) {
-                break;
-            }
-            demand.repay(freed, blocks);
-            request.bytes = request.bytes.saturating_sub(freed);
-        }
-        Ok(())
+        let (Self { store, manner, .. }, request) = (self, self.request(demand));
+        let (is_counted, confirmed, departures) = Default::default();
+        let mut eviction =
+            Eviction { store, demand, request, manner: *manner, is_counted, confirmed, departures };
+        let outcome = eviction.run();
+        store.compact(eviction.departures, self.replaced);
+        outcome
     }
 }
 

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 
 use super::{State, Store};
 use crate::BlockId;
-use crate::table::{KeyHash, Pin, RecordId};
+use crate::table::{Guess, KeyHash, Pin, Reader};
 
 /// A cached value, pinned in memory.
 ///
@@ -27,15 +27,31 @@ unsafe impl<K: Send + Sync, V: Send + Sync> Sync for Handle<K, V> {}
 
 /// The only ways to make a handle, so that its pin is always from its own store's table.
 impl<K, V> Store<K, V> {
-    /// See [`Table::try_pin`](crate::table::Table::try_pin).
+    /// See [`Table::guess`](crate::table::Table::guess).
     #[inline(always)]
+    pub(super) fn guess(
+        &self,
+        reader: &Reader,
+        hash: KeyHash,
+        is_hit: bool,
+    ) -> Guess<Handle<K, V>> {
+        match self.table.guess(reader, hash, is_hit) {
+            Guess::Pinned(pin) => {
+                Guess::Pinned(Handle { pin: ManuallyDrop::new(pin), store: self.into() })
+            }
+            Guess::Absent => Guess::Absent,
+            Guess::Unsure => Guess::Unsure,
+        }
+    }
+
+    /// See [`Table::try_pin`](crate::table::Table::try_pin).
     pub(super) fn try_pin(
         &self,
-        id: BlockId,
-        hash: KeyHash,
-        reader: Option<RecordId>,
+        reader: &Reader,
+        block: (BlockId, KeyHash),
+        is_hit: bool,
     ) -> Option<Handle<K, V>> {
-        let pin = ManuallyDrop::new(self.table.try_pin(id, hash, reader)?);
+        let pin = ManuallyDrop::new(self.table.try_pin(reader, block, is_hit)?);
         Some(Handle { pin, store: self.into() })
     }
 
@@ -58,10 +74,6 @@ impl<K, V> Store<K, V> {
 
 impl<K, V> Handle<K, V> {
     #[inline]
-    pub(super) fn id(this: &Self) -> BlockId {
-        this.pin.id()
-    }
-
     pub(super) fn pin(this: &Self) -> &Pin<K, V> {
         &this.pin
     }
@@ -71,6 +83,7 @@ impl<K, V> Handle<K, V> {
         // SAFETY: we still have the pin, so its slot is filled and the store is alive.
         let store = unsafe { store.as_ref() }.share();
         store.release(store.unpin_watched(pin));
+        store.compact(1, None);
     }
 
     /// The block's key. Written `Handle::key(&handle)`, so that it hides no method of the value.

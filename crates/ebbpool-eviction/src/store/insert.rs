@@ -6,18 +6,49 @@ use std::sync::Arc;
 use ebbpool_pool::Account;
 
 use super::remove::Invalidated;
-use super::{Copies, State, Store, backoff, drop_copies};
+use super::{Copies, Location, Manner, State, Store, WriteId, drop_copies};
 use crate::charge::Charge;
+use crate::expiry::Lifetime;
 use crate::order::Backing;
-use crate::table::{KeyHash, Probe};
+use crate::table::KeyHash;
 use crate::tier::{DiskCopy, Tier};
-use crate::{BlockId, CacheError, Departure, InsertError, Key, StorageLevel};
+use crate::weigh::overhead;
+use crate::{BlockId, CacheError, Departure, Expiry, InsertError, Key, StorageLevel};
 
-/// What an insert does if its key has a block.
+/// How many blocks of a cache may weigh nothing. Any more are charged their bookkeeping, or else
+/// nothing would limit their number.
+const WEIGHTLESS_BLOCKS: u64 = 64;
+
+/// What must hold for a write to take effect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum IfPresent {
-    Replace,
-    Keep,
+pub(crate) enum Precondition {
+    None,
+    /// The key has no value.
+    Absent,
+    /// The write, which began earlier, has not been cancelled.
+    Pending(WriteId),
+}
+
+impl Precondition {
+    /// Whether it holds. If so, a pending write cancels only those that began before it.
+    #[inline]
+    fn check<K, V>(self, state: &mut State<K, V>, location: &mut Location<K, V>) -> bool {
+        match self {
+            Self::None => true,
+            Self::Absent => !location.is_stored(),
+            Self::Pending(write) => {
+                location.pending.take().inspect(|&key| state.pending.cancel(key, write.began));
+                !state.pending.is_cancelled(write)
+            }
+        }
+    }
+}
+
+/// Where, and for how long, a writer wants its blocks kept.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) level: StorageLevel,
+    pub(crate) expiry: Expiry,
 }
 
 /// What is known of a block before it is stored.
@@ -27,6 +58,7 @@ pub(crate) struct Metadata {
     pub(crate) dataset: Option<u64>,
     pub(crate) weight: u64,
     pub(crate) level: StorageLevel,
+    pub(crate) lifetime: Option<Lifetime>,
 }
 
 impl Metadata {
@@ -41,12 +73,21 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         &self,
         key: &K,
         weight: u64,
-        level: StorageLevel,
+        terms: Terms,
     ) -> Result<Metadata, CacheError> {
+        let Terms { level, expiry } = terms;
         if level != StorageLevel::MemoryOnly {
             self.tier()?;
         }
-        Ok(Metadata { hash: self.table.hash(key), dataset: self.dataset_of(key), weight, level })
+        let (hash, dataset) = (self.table.hash(key), self.dataset_of(key));
+        Ok(Metadata { hash, dataset, weight, level, lifetime: expiry.start(self.clock()) })
+    }
+
+    /// What a block is charged if its writer says that it weighs `weight`.
+    #[inline]
+    pub(crate) fn charged_weight(&self, key: &K, weight: u64) -> u64 {
+        let is_too_many = weight == 0 && self.state.lock().order.weightless >= WEIGHTLESS_BLOCKS;
+        if is_too_many { overhead::<K, V>(key) } else { weight }
     }
 
     /// Stores a block wherever its level allows, and returns whether it did. It is paid for from
@@ -54,36 +95,43 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     pub(crate) fn insert(
         &self,
         (key, value): (K, V),
-        (weight, level): (u64, StorageLevel),
-        if_present: IfPresent,
+        (weight, terms): (u64, Terms),
+        precondition: Precondition,
         charge: &mut Charge<impl Deref<Target = Account>>,
     ) -> Result<bool, InsertError<V>> {
-        let metadata = match self.metadata(&key, weight, level) {
+        self.expire_a_few();
+        let (weight, level) = (self.charged_weight(&key, weight), terms.level);
+        let metadata = match self.metadata(&key, weight, terms) {
             Ok(metadata) => metadata,
             Err(error) => return Err(InsertError::new(value, error)),
         };
         let (key, value) = match level {
             StorageLevel::DiskOnly => (key, value),
-            _ => match self.insert_in_memory((key, value), &metadata, if_present, charge) {
+            _ => match self.insert_in_memory((key, value), &metadata, precondition, charge) {
                 Ok(stored) => return Ok(stored),
                 Err((block, _)) if level == StorageLevel::MemoryAndDisk => block,
                 Err(((_, value), error)) => return Err(InsertError::new(value, error)),
             },
         };
         let _old = self.pin_copy(metadata.hash, &key);
-        let write = |tier: &Tier<V>| tier.write((key, metadata.hash), &value, (weight, level));
+        let write = |tier: &Tier<V>| {
+            tier.write((key, metadata.hash), &value, (weight, level, metadata.lifetime))
+        };
         match self.tier().and_then(write) {
-            Ok(copy) => Ok(self.insert_on_disk(copy, if_present)),
+            Ok(copy) => Ok(self.insert_on_disk(copy, precondition)),
             Err(error) => Err(InsertError::new(value, error)),
         }
     }
 
     /// Makes `copy` the only value of its key, and returns whether it did.
-    pub(crate) fn insert_on_disk(&self, copy: Arc<DiskCopy<K, V>>, if_present: IfPresent) -> bool {
+    pub(crate) fn insert_on_disk(
+        &self,
+        copy: Arc<DiskCopy<K, V>>,
+        precondition: Precondition,
+    ) -> bool {
         let (mut charge, mut gone) = (self.charge_for(&copy), Copies::new());
-        let mut state = self.state.lock();
-        let location = self.locate(&mut state, copy.hash, &copy.key);
-        if if_present == IfPresent::Keep && location.is_stored() {
+        let (mut state, mut location) = self.lock_key(copy.hash, &copy.key, Manner::Plain);
+        if !precondition.check(&mut state, &mut location) {
             return false;
         }
         let invalidated =
@@ -105,20 +153,19 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         &self,
         block: (K, V),
         metadata: &Metadata,
-        if_present: IfPresent,
+        precondition: Precondition,
         charge: &mut Charge<impl Deref<Target = Account>>,
     ) -> Result<bool, ((K, V), ebbpool_pool::Error)> {
         let Metadata { hash, weight, dataset, .. } = *metadata;
-        let mut needed = if matches!(self.table.probe(hash), Probe::Absent) { weight } else { 0 };
+        let mut needed = if self.table.is_absent(self.table.reader(), hash) { weight } else { 0 };
         let mut old = None;
         loop {
             if let Err(error) = charge.grow_to(needed, &self.excluding(dataset, old)) {
                 return Err((block, error));
             }
 
-            let mut state = backoff::lock(&self.state);
-            let location = self.locate(&mut state, hash, &block.0);
-            if if_present == IfPresent::Keep && location.is_stored() {
+            let (mut state, mut location) = self.lock_key(hash, &block.0, Manner::BackingOff);
+            if !precondition.check(&mut state, &mut location) {
                 return Ok(false);
             }
             old = location.block;
@@ -134,7 +181,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             let inherited = charge.spend(weight);
             let id = self.link(&mut state, block, metadata, metadata.backing(), old);
             let write_ahead = state.takes_write_ahead(id, weight).then(|| self.pin(&state, id));
-            if location.is_stored() || location.flight.is_some() {
+            if location.is_stored() || location.flight.is_some() || location.pending.is_some() {
                 let removed = self.remove_key(&mut state, invalidated, location);
                 drop(state);
                 self.release(self.clean_up(removed) - inherited);
@@ -161,9 +208,9 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         }
         let old = old.ok_or(0_u64)?;
         let frozen = self.table.freeze(&state.ids, old, false).map_err(|_| 0_u64)?;
-        let weight = self.table.header(old).weight();
+        let weight = self.table.header(&state.ids, old).weight();
         if weight < missing {
-            self.table.unfreeze(frozen);
+            self.table.unfreeze(&state.ids, frozen);
             return Err(weight);
         }
         Ok(Some(self.invalidate_frozen(state, frozen, Departure::Replaced)))
@@ -180,9 +227,10 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         replaces: Option<BlockId>,
     ) -> BlockId {
         self.report_own_hits(state);
-        let (id, header) =
-            self.table.link(&mut state.ids, (metadata.hash, metadata.weight), block, replaces);
-        state.order.insert(id, header, metadata.dataset, backing);
+        let Metadata { hash, dataset, weight, lifetime, .. } = *metadata;
+        let id = self.table.link(&mut state.ids, (hash, weight, lifetime), block, replaces);
+        state.order.insert(id, self.table.header(&state.ids, id), dataset, backing);
+        lifetime.inspect(|lifetime| self.schedule_expiry(state, id, lifetime.deadline));
         id
     }
 }

@@ -3,12 +3,8 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 
-use ebbpool_sync::CachePadded;
-
-use super::{Handle, State, Store};
-use crate::BlockId;
-use crate::hits::HitLog;
-use crate::table::{KeyHash, Probe, RecordId, Unsettled};
+use super::{Handle, Store};
+use crate::table::{Guess, KeyHash, Reader};
 
 impl<K, V> Store<K, V> {
     /// Pins `key`'s block, and records the hit or the miss.
@@ -18,14 +14,12 @@ impl<K, V> Store<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let log = self.logs.get().unwrap_or_else(|| self.first_log());
-        let Some(block) = self.look_up(key, Some(log.record)) else {
-            log.count_miss();
+        let reader = self.table.reader();
+        let Some(block) = self.look_up(reader, key, true) else {
+            reader.log.count_miss();
             return None;
         };
-        if let Some(batch) = log.log_hit(Handle::id(&block)) {
-            self.end_batch(log, batch, Handle::id(&block));
-        }
+        self.record_hit(reader, Handle::pin(&block));
         Some(block)
     }
 
@@ -35,90 +29,65 @@ impl<K, V> Store<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.look_up(key, None)
+        self.look_up(self.table.reader(), key, false)
+    }
+
+    /// Whether a block has not expired. If it has not and this `is_use`, its idle time starts again.
+    #[inline]
+    pub(crate) fn is_valid(&self, block: &Handle<K, V>, is_use: bool) -> bool {
+        !Handle::pin(block).header().expires() || self.check_lifetime(block, is_use)
     }
 
     #[inline(always)]
-    fn look_up<Q>(&self, key: &Q, reader: Option<RecordId>) -> Option<Handle<K, V>>
+    fn look_up<Q>(&self, reader: &Reader, key: &Q, is_hit: bool) -> Option<Handle<K, V>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
         let hash = self.table.hash(key);
-        Some(match self.table.probe(hash) {
-            Probe::Likely(id) if let Some(block) = self.pin_if_key(id, hash, key, reader) => block,
-            Probe::Absent => return None,
-            _ => self.search(hash, key, reader)?,
-        })
+        let block = match self.guess(reader, hash, is_hit) {
+            Guess::Pinned(block) if Handle::key(&block).borrow() == key => block,
+            Guess::Absent => return None,
+            other => {
+                drop(other);
+                self.search(reader, (hash, key), is_hit)?
+            }
+        };
+        self.is_valid(&block, is_hit).then_some(block)
     }
 
-    /// Pins the block `id` if it is `key`'s.
-    #[inline(always)]
-    fn pin_if_key<Q>(
+    #[cold]
+    fn search<Q>(
         &self,
-        id: BlockId,
-        hash: KeyHash,
-        key: &Q,
-        reader: Option<RecordId>,
+        reader: &Reader,
+        (hash, key): (KeyHash, &Q),
+        is_hit: bool,
     ) -> Option<Handle<K, V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.try_pin(id, hash, reader).filter(|block| Handle::key(block).borrow() == key)
+        let candidates = self.table.candidates(reader, hash);
+        if candidates.ids.is_empty() && candidates.is_complete {
+            return None;
+        }
+        let mut blocks =
+            candidates.ids.iter().filter_map(|&id| self.try_pin(reader, (id, hash), is_hit));
+        blocks.find(|block| Handle::key(block).borrow() == key).or_else(|| {
+            // A freeze may be undone, or a new value may follow, so this is not yet a miss.
+            let state = self.state.lock();
+            let id = self.table.find(&state.ids, hash, key)?;
+            Some(
+                self.try_pin(reader, (id, hash), is_hit)
+                    .expect("nothing is frozen outside the lock"),
+            )
+        })
     }
 
     #[cold]
-    fn search<Q>(&self, hash: KeyHash, key: &Q, reader: Option<RecordId>) -> Option<Handle<K, V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        self.table.search(hash, |id| self.pin_if_key(id, hash, key, reader)).unwrap_or_else(
-            |Unsettled| {
-                // A freeze may be undone, or a new value may follow, so this is not yet a miss.
-                let state = self.state.lock();
-                let id = self.table.find(&state.ids, hash, key)?;
-                Some(self.try_pin(id, hash, reader).expect("nothing is frozen outside the lock"))
-            },
-        )
-    }
-
-    #[cold]
-    fn first_log(&self) -> &CachePadded<HitLog> {
-        self.logs.set(HitLog::new(self.table.hazards.register()).into())
-    }
-
-    /// Shares a sample of the blocks that are hit, and tells the evictor of a thread's hits unless
-    /// that would mean waiting.
-    #[cold]
-    fn end_batch(&self, log: &HitLog, batch: u64, last: BlockId) {
-        if self.table.hazards.is_worth_sharing(batch) {
-            self.table.header(last).share();
-        }
-        if !self.defers_hits
-            && let Some(mut state) = self.state.try_lock()
-        {
-            self.report(&mut state, log);
-        }
-    }
-
-    /// Tells the evictor of this thread's hits, which came before the change that it is making.
-    pub(super) fn report_own_hits(&self, state: &mut State<K, V>) {
-        if !self.defers_hits {
-            self.logs.get().inspect(|log| self.report(state, log));
-        }
-    }
-
-    pub(super) fn report_all_hits(&self, state: &mut State<K, V>) {
-        if !self.defers_hits {
-            // Left to end by itself, the iterator would look for threads that there never were.
-            let logs = self.logs.iter().take(self.table.hazards.readers());
-            logs.for_each(|log| self.report(state, log));
-        }
-    }
-
-    fn report(&self, state: &mut State<K, V>, log: &HitLog) {
-        log.drain(|block| state.order.touch(block, &self.table));
+    fn check_lifetime(&self, block: &Handle<K, V>, is_use: bool) -> bool {
+        let now = self.clock().now();
+        self.table.with_lifetime(Handle::pin(block), |lifetime| lifetime.check(now, is_use))
+            == Some(true)
     }
 }

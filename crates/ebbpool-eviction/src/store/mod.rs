@@ -4,34 +4,49 @@
 //! bookkeeping only: whatever leaves the cache is carried out of the lock before its listener,
 //! codec and destructor run, and its bytes are released after that.
 
-mod backoff;
+mod compact;
 mod disk;
 mod evict;
+mod expire;
 mod flight;
 mod handle;
 mod insert;
+mod locate;
+mod lock;
 mod lookup;
+mod nesting;
+mod pending;
 mod remove;
+mod report;
+mod retain;
+mod scan;
 
-use std::borrow::Borrow;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use ebbpool_disk::Disk;
 use ebbpool_pool::{Account, Pool};
-use ebbpool_sync::{CachePadded, Mutex};
+use ebbpool_sync::CachePadded;
 
 pub(crate) use self::disk::{Copies, drop_copies};
 use self::flight::Flights;
-pub(crate) use self::flight::{Entry, FlightId, Waiter};
+pub(crate) use self::flight::{Attempts, Entry, FlightId, Outcome, Waiter};
 pub use self::handle::Handle;
-pub(crate) use self::insert::{IfPresent, Metadata};
+pub(crate) use self::insert::{Metadata, Precondition, Terms};
+use self::locate::Location;
+use self::lock::Lock;
+pub(crate) use self::lock::Manner;
+use self::pending::PendingWrites;
+pub(crate) use self::pending::WriteId;
 pub use self::remove::Removal;
-use crate::hits::HitLogs;
+use self::report::ActiveReader;
+pub(crate) use self::scan::Scan;
+use crate::expiry::{NEVER, TimeSource};
 use crate::order::Order;
-use crate::table::{Ids, KeyHash, Table};
-use crate::tier::{DiskCopy, DiskIndex, Tier};
-use crate::{BlockId, CacheError, CacheStats, Codec, Departure, Evictor, Key};
+use crate::table::{Ids, Table};
+use crate::tier::{DiskIndex, Tier};
+use crate::{CacheError, CacheStats, Codec, Departure, Evictor, Key};
 
 pub(crate) type DatasetOf<K> = Box<dyn Fn(&K) -> Option<u64> + Send + Sync>;
 pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, Departure) + Send + Sync>;
@@ -40,16 +55,18 @@ pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, Departure) + Send + Sync>;
 pub(crate) struct Hooks<K, V> {
     pub(crate) dataset_of: Option<DatasetOf<K>>,
     pub(crate) listener: Option<Listener<K, V>>,
+    pub(crate) clock: TimeSource,
 }
 
 pub(crate) struct Store<K, V> {
     pub(crate) table: Table<K, V>,
-    pub(crate) state: CachePadded<Mutex<State<K, V>>>,
+    pub(crate) state: CachePadded<Lock<State<K, V>>>,
     pub(crate) account: Arc<Account>,
     pub(crate) pool: Pool,
     hooks: Hooks<K, V>,
     tier: Option<Tier<V>>,
-    logs: HitLogs,
+    /// No block in memory expires before this. Written under the lock.
+    next_deadline: AtomicU64,
     defers_hits: bool,
     this: Weak<Self>,
 }
@@ -59,6 +76,13 @@ pub(crate) struct State<K, V> {
     pub(crate) order: Order,
     pub(crate) disk_index: DiskIndex<K, V>,
     pub(crate) flights: Flights<K, V>,
+    pub(crate) pending: PendingWrites<K>,
+    /// How many calls of `retain` are running. Meanwhile, blocks read from disk are not cached.
+    pub(crate) retains: usize,
+    active_readers: Vec<ActiveReader>,
+    /// The blocks that have left memory, for any reason.
+    departures: u64,
+    expirations: u64,
     evictions: u64,
     evicted_bytes: u64,
     disk_evictions: u64,
@@ -69,19 +93,6 @@ pub(crate) struct State<K, V> {
     /// Handles do not count their references to the store, so it holds one to itself until it is
     /// closed and its last slot is vacant.
     keep_alive: Option<Arc<Store<K, V>>>,
-}
-
-/// Everything that the cache has under one key.
-pub(crate) struct Location<K, V> {
-    pub(crate) block: Option<BlockId>,
-    pub(crate) copy: Option<Arc<DiskCopy<K, V>>>,
-    pub(crate) flight: Option<FlightId>,
-}
-
-impl<K, V> Location<K, V> {
-    pub(crate) fn is_stored(&self) -> bool {
-        self.block.is_some() || self.copy.is_some()
-    }
 }
 
 impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
@@ -101,6 +112,11 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 order: Order::new(evictor),
                 disk_index: DiskIndex::new(Arc::clone(&account)),
                 flights: Flights::default(),
+                pending: PendingWrites::default(),
+                retains: 0,
+                active_readers: Vec::new(),
+                departures: 0,
+                expirations: 0,
                 evictions: 0,
                 evicted_bytes: 0,
                 disk_evictions: 0,
@@ -111,12 +127,12 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             Self {
                 table: Table::new(),
                 defers_hits: state.order.defers_hits,
-                state: Mutex::new(state).into(),
+                state: Lock::new(state).into(),
                 account,
                 tier: disk.map(|disk| Tier::new(disk, pool.clone(), this.clone())),
                 pool,
                 hooks,
-                logs: HitLogs::new(),
+                next_deadline: NEVER.into(),
                 this: this.clone(),
             }
         });
@@ -134,6 +150,10 @@ impl<K, V> Store<K, V> {
         self.hooks.dataset_of.as_ref()?(key)
     }
 
+    pub(crate) fn clock(&self) -> &TimeSource {
+        &self.hooks.clock
+    }
+
     pub(crate) fn has_disk(&self) -> bool {
         self.tier.is_some()
     }
@@ -148,31 +168,11 @@ impl<K, V> Store<K, V> {
         }
     }
 
-    /// Looks `key` up everywhere. This is the last time that a change runs the key's `Eq`, so a
-    /// panic there leaves nothing half done.
-    #[inline]
-    pub(crate) fn locate<Q>(
-        &self,
-        state: &mut State<K, V>,
-        hash: KeyHash,
-        key: &Q,
-    ) -> Location<K, V>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        Location {
-            block: self.table.find(&state.ids, hash, key),
-            copy: state.disk_index.find(hash, key),
-            flight: state.flights.find(hash, key).map(|flight| flight.flight_id),
-        }
-    }
-
     pub(crate) fn stats(&self) -> CacheStats {
         let mut stats = CacheStats { charged_bytes: self.account.held(), ..CacheStats::default() };
-        for log in self.logs.iter() {
-            stats.hits += log.hits();
-            stats.misses += log.misses();
+        for reader in self.table.all_readers() {
+            stats.hits += reader.log.hits();
+            stats.misses += reader.log.misses();
         }
         if let Some(tier) = &self.tier {
             stats.disk_writes = tier.writes.load(Relaxed);
@@ -183,6 +183,7 @@ impl<K, V> Store<K, V> {
         CacheStats {
             blocks: state.order.blocks,
             bytes: state.order.bytes,
+            expirations: state.expirations,
             evictions: state.evictions,
             evicted_bytes: state.evicted_bytes,
             disk_blocks: state.disk_index.len() as u64,

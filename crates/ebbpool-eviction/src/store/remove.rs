@@ -4,12 +4,15 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use ebbpool_sync::{MutexGuard, contain};
+
 use super::flight::Flight;
-use super::{Location, State, Store};
-use crate::table::{Access, Frozen, Pin, Unpinned};
+use super::lock::Manner;
+use super::{Location, Scan, State, Store};
+use crate::order::BATCH;
+use crate::table::{Access, Frozen, KeyHash, Pin, Unpinned};
 use crate::tier::{Detached, DiskCopy};
 use crate::{BlockId, Departure};
-use ebbpool_sync::contain;
 
 /// What [`Cache::try_remove`](crate::Cache::try_remove) found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +43,15 @@ pub(super) struct Unlinked<K, V> {
     why: Departure,
 }
 
+impl<K, V> Unlinked<K, V> {
+    fn content(&self) -> &(K, V) {
+        match &self.content {
+            Content::Owned(content) => content,
+            Content::Pinned(pin) => pin.content(),
+        }
+    }
+}
+
 enum Content<K, V> {
     Owned((K, V)),
     Pinned(Pin<K, V>),
@@ -59,56 +71,78 @@ impl<K, V> Store<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let hash = self.table.hash(key);
-        let mut state = self.state.lock();
-        let location = self.locate(&mut state, hash, key);
+        let (mut state, mut location) = self.lock_key(self.table.hash(key), key, Manner::Plain);
         let outcome = if location.is_stored() { Removal::Removed } else { Removal::Absent };
-        let invalidated = match location.block {
-            Some(block) if !even_if_pinned => match self.table.freeze(&state.ids, block, false) {
-                Ok(frozen) => Some(self.invalidate_frozen(&mut state, frozen, Departure::Removed)),
-                Err(_) => return Removal::Pinned,
-            },
-            block => block.map(|block| self.invalidate(&mut state, block, Departure::Removed)),
-        };
+        if even_if_pinned {
+            self.remove_located(state, location, Departure::Removed);
+            return outcome;
+        }
+        let frozen = location.block.map(|block| self.table.freeze(&state.ids, block, false));
+        let Ok(frozen) = frozen.transpose() else { return Removal::Pinned };
+        let invalidated =
+            frozen.map(|frozen| self.invalidate_frozen(&mut state, frozen, Departure::Removed));
+        // As in Spark, a block that is being unrolled is in use.
+        location.pending = None;
         let removed = self.remove_key(&mut state, invalidated, location);
         drop(state);
         self.release(self.clean_up(removed));
         outcome
     }
 
-    /// Removes the key of a copy that cannot be read, unless it has a newer value.
+    /// Removes the value of which this is a copy, unless its key has a newer one.
     pub(crate) fn discard(&self, copy: &Arc<DiskCopy<K, V>>)
     where
-        K: Hash + Eq,
+        K: Eq,
     {
-        let hash = self.table.hash(&copy.key);
-        let mut state = self.state.lock();
-        let location = Location { flight: None, ..self.locate(&mut state, hash, &copy.key) };
+        let (state, location) = self.lock_key(copy.hash, &copy.key, Manner::Plain);
         if location.copy.as_ref().is_some_and(|current| Arc::ptr_eq(current, copy)) {
-            let invalidated =
-                location.block.map(|block| self.invalidate(&mut state, block, Departure::Removed));
-            let removed = self.remove_key(&mut state, invalidated, location);
-            drop(state);
-            self.release(self.clean_up(removed));
+            let location = Location { flight: None, pending: None, ..location };
+            self.remove_located(state, location, Departure::Removed);
         }
     }
 
-    /// Removes everything in one step. `closing` is for when the last clone of the cache drops.
+    /// Removes everything that was there at the start, a batch at a time. `closing` is for when
+    /// the last clone of the cache drops.
     pub(crate) fn clear(&self, closing: bool) {
         let mut state = self.state.lock();
-        let blocks: Vec<_> = state.order.blocks_from(0).collect();
-        let depart = |block| {
-            let invalidated = self.invalidate(&mut state, block, Departure::Removed);
-            self.unlink(&mut state, invalidated)
-        };
-        let unlinked: Vec<_> = blocks.into_iter().map(depart).collect();
-        let _disk_index = state.disk_index.clear();
-        let _flights = state.flights.end_all();
-        state.closed |= closing;
-        let _last_reference = state.finished();
+        let generation = state.order.next_generation();
+        let (copies, flights) = (state.disk_index.clear(), state.flights.end_all());
+        state.pending.cancel_all();
+        let mut scan = Scan::new(self, &mut state, 0);
         drop(state);
+        contain(|| drop(flights));
+        drop(copies.into_refund());
 
-        self.release(unlinked.into_iter().map(|block| self.dispose(block)).sum());
+        let (mut batch, mut unlinked) = (Vec::new(), Vec::new());
+        while let Some(mut state) = scan.next_batch(BATCH, &mut batch) {
+            batch.retain(|&block| state.order.is_before(block, generation));
+            for block in batch.drain(..) {
+                let invalidated = self.invalidate(&mut state, block, Departure::Removed);
+                unlinked.push(self.unlink(&mut state, invalidated));
+            }
+            drop(state);
+            self.release(unlinked.drain(..).map(|block| self.dispose(block)).sum());
+        }
+        drop(scan);
+        if closing {
+            let mut state = self.state.lock();
+            state.closed = true;
+            let _last_reference = state.finished();
+            drop(state);
+        }
+    }
+
+    /// Removes all that is at `location`, and releases the lock.
+    pub(super) fn remove_located(
+        &self,
+        mut state: MutexGuard<'_, State<K, V>>,
+        location: Location<K, V>,
+        why: Departure,
+    ) {
+        let invalidated = location.block.map(|block| self.invalidate(&mut state, block, why));
+        let removed = self.remove_key(&mut state, invalidated, location);
+        drop(state);
+        self.release(self.clean_up(removed));
     }
 
     /// The first step of a departure: the block can no longer be pinned or chosen.
@@ -141,8 +175,10 @@ impl<K, V> Store<K, V> {
         block: Access<K, V>,
         why: Departure,
     ) -> Invalidated<K, V> {
-        let weight = self.table.header(id).weight();
+        let weight = self.table.header(&state.ids, id).weight();
         state.order.remove(id, weight, why);
+        state.departures += 1;
+        state.expirations += u64::from(why == Departure::Expired);
         if why == Departure::Evicted {
             state.evictions += 1;
             state.evicted_bytes = state.evicted_bytes.saturating_add(weight);
@@ -174,6 +210,7 @@ impl<K, V> Store<K, V> {
         invalidated: Option<Invalidated<K, V>>,
         location: Location<K, V>,
     ) -> Removed<K, V> {
+        location.pending.inspect(|&key| state.pending.cancel(key, state.pending.now()));
         Removed {
             block: invalidated.map(|invalidated| self.unlink(state, invalidated)),
             _copy: location.copy.map(|copy| state.disk_index.remove(copy)),
@@ -186,6 +223,7 @@ impl<K, V> Store<K, V> {
     pub(super) fn clean_up(&self, mut removed: Removed<K, V>) -> u64 {
         let freed = removed.block.take().map_or(0, |block| self.dispose(block));
         contain(|| drop(removed));
+        self.compact(1, None);
         freed
     }
 
@@ -195,10 +233,7 @@ impl<K, V> Store<K, V> {
     #[inline]
     pub(super) fn dispose(&self, block: Unlinked<K, V>) -> u64 {
         if let Some(listener) = &self.hooks.listener {
-            let (key, value) = match &block.content {
-                Content::Owned(content) => content,
-                Content::Pinned(pin) => pin.content(),
-            };
+            let (key, value) = block.content();
             contain(|| listener(key, value, block.why));
         }
         match block.content {
@@ -243,8 +278,20 @@ impl<K, V> Store<K, V> {
 }
 
 impl<K, V> State<K, V> {
+    /// The copy on disk of a block that has just left memory.
+    pub(super) fn copy_of(
+        &self,
+        hash: KeyHash,
+        block: &Unlinked<K, V>,
+    ) -> Option<Arc<DiskCopy<K, V>>>
+    where
+        K: Eq,
+    {
+        contain(|| self.disk_index.find(hash, &block.content().0))?
+    }
+
     /// Gives up the store's reference to itself, once no handle can need it.
     fn finished(&mut self) -> Option<Arc<Store<K, V>>> {
-        self.keep_alive.take_if(|_| self.closed && self.ids.all_vacant())
+        self.keep_alive.take_if(|_| self.closed && self.ids.len() == 0)
     }
 }

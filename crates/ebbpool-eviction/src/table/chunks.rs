@@ -1,75 +1,129 @@
-//! An array that grows without moving, so that readers need no lock.
+//! A sparse array whose elements never move, so that readers need no lock.
+
+use std::alloc::{Layout, dealloc};
+use std::marker::PhantomData;
+use std::mem::needs_drop;
+use std::ptr::{NonNull, null_mut};
 
 use ebbpool_sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use ebbpool_sync::atomic::{AtomicPtr, AtomicUsize};
 use ebbpool_sync::{IS_MODEL, Mutex};
 
-const CHUNK: usize = if IS_MODEL { 4 } else { 512 };
+/// Elements are allocated and freed this many at a time.
+pub(super) const CHUNK: usize = if IS_MODEL { 2 } else { 64 };
 
-/// It starts with one chunk, and frees nothing until it is dropped.
+/// Shows that no chunk that can be reached during `'a` is freed before `'a` ends.
+#[derive(Clone, Copy)]
+pub(super) struct Guard<'a>(PhantomData<&'a ()>);
+
+impl<'a> Guard<'a> {
+    /// # Safety
+    ///
+    /// Whoever drops one of the table's [`Detached`] chunks first waits for this borrow to end, if
+    /// it began before the chunk was detached.
+    #[inline]
+    pub(super) unsafe fn new<T>(_borrow: &'a T) -> Self {
+        Self(PhantomData)
+    }
+}
+
+/// A chunk that new readers cannot reach. Dropping it frees it.
+#[derive(Debug)]
+pub(super) struct Detached(NonNull<u8>, Layout);
+
+// SAFETY: it is only memory, with no value in it to drop.
+unsafe impl Send for Detached {}
+
+impl Drop for Detached {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is from a `Box` of this layout, and its directory entry is now null.
+        unsafe { dealloc(self.0.as_ptr(), self.1) }
+    }
+}
+
+/// One thread at a time may change it, while any number read.
 pub(super) struct Chunks<T> {
-    /// Raised with Release once `directory` leads to that many elements.
+    /// Raised with Release once `directory` has that many entries.
     len: AtomicUsize,
-    /// The start of [`Allocations::directory`].
-    directory: AtomicPtr<Start<T>>,
-    allocations: Mutex<Allocations<T>>,
+    /// The latest of `directories`. Each entry is the start of a chunk, or null.
+    directory: AtomicPtr<AtomicPtr<T>>,
+    /// A directory that is outgrown is copied, and kept for readers who are still in it.
+    directories: Mutex<Vec<Vec<AtomicPtr<T>>>>,
+    elements: PhantomData<T>,
 }
 
-/// The start of a chunk. It never changes; the atomic only makes it `Send` and `Sync`.
-type Start<T> = std::sync::atomic::AtomicPtr<T>;
-
-struct Allocations<T> {
-    chunks: Vec<Vec<T>>,
-    /// Never reallocated: a full one is copied, and kept for readers who are still in it.
-    directory: Vec<Start<T>>,
-    outgrown: Vec<Vec<Start<T>>>,
-}
-
-// SAFETY: `get` shares the elements between threads, and any thread may drop them.
+// SAFETY: `get` shares the elements between threads, and any thread may take what is in them.
 unsafe impl<T: Send + Sync> Sync for Chunks<T> {}
 
-impl<T: Default> Chunks<T> {
+impl<T> Chunks<T> {
     pub(super) fn new() -> Self {
-        let (chunks, directory, outgrown) = Default::default();
-        let allocations = Mutex::new(Allocations { chunks, directory, outgrown });
-        let this =
-            Self { len: 0.into(), directory: AtomicPtr::new(std::ptr::null_mut()), allocations };
-        this.grow_for(0);
-        this
+        const { assert!(!needs_drop::<T>() && size_of::<T>() > 0) };
+        Self {
+            len: AtomicUsize::new(0),
+            directory: AtomicPtr::new(null_mut()),
+            directories: Mutex::default(),
+            elements: PhantomData,
+        }
     }
 
     #[inline]
-    pub(super) fn get(&self, index: u32) -> Option<&T> {
-        let index = index as usize;
-        // SAFETY: any directory that we load after `len` leads to at least that many elements, and
-        // it and they live as long as `self`.
-        (index < self.len.load(Acquire)).then(|| unsafe {
-            let start = &*self.directory.load(Acquire).add(index / CHUNK);
-            &*start.load(Relaxed).add(index % CHUNK)
+    pub(super) fn get<'a>(&'a self, _: Guard<'a>, index: usize) -> Option<&'a T> {
+        // Acquire: pairs with `allocate`, which wrote the elements, and with `detach`.
+        let start = NonNull::new(self.entry(index / CHUNK)?.load(Acquire))?;
+        // SAFETY: a chunk has `CHUNK` elements, and the guard keeps it from being freed.
+        Some(unsafe { start.add(index % CHUNK).as_ref() })
+    }
+
+    #[inline]
+    pub(super) fn get_or_allocate<'a>(&'a self, guard: Guard<'a>, index: usize) -> &'a T
+    where
+        T: Default,
+    {
+        self.get(guard, index).unwrap_or_else(|| {
+            self.allocate(index / CHUNK);
+            self.get(guard, index).expect("the chunk has been allocated")
         })
     }
 
-    /// Makes sure that there is an element at `index`.
+    /// Takes the elements from `chunk * CHUNK` on out of reach, if they exist.
+    pub(super) fn detach(&self, chunk: usize) -> Option<Detached> {
+        let entry = self.entry(chunk)?;
+        let start = NonNull::new(entry.load(Relaxed))?;
+        entry.store(null_mut(), Release);
+        Some(Detached(start.cast(), Layout::new::<[T; CHUNK]>()))
+    }
+
     #[inline]
-    pub(super) fn grow_for(&self, index: u32) {
-        while index as usize >= self.len.load(Relaxed) {
-            self.add_chunk();
-        }
+    fn entry(&self, chunk: usize) -> Option<&AtomicPtr<T>> {
+        // SAFETY: any directory that we load after `len` has at least that many entries, and lives
+        // as long as `self`.
+        (chunk < self.len.load(Acquire))
+            .then(|| unsafe { &*self.directory.load(Acquire).add(chunk) })
     }
 
     #[cold]
-    fn add_chunk(&self) {
-        let mut allocations = self.allocations.lock();
-        let Allocations { chunks, directory, outgrown } = &mut *allocations;
-        if directory.len() == directory.capacity() {
-            let mut larger = Vec::with_capacity(2 * directory.len() + 1);
-            larger.extend(directory.iter().map(|start| Start::new(start.load(Relaxed))));
-            outgrown.push(std::mem::replace(directory, larger));
-        }
-        let chunk: Vec<T> = (0..CHUNK).map(|_| T::default()).collect();
-        directory.push(Start::new(chunk.as_ptr().cast_mut()));
-        chunks.push(chunk);
-        self.directory.store(directory.as_ptr().cast_mut(), Release);
-        self.len.store(chunks.len() * CHUNK, Release);
+    fn allocate(&self, chunk: usize)
+    where
+        T: Default,
+    {
+        let entry = self.entry(chunk).unwrap_or_else(|| self.extend_directory(chunk));
+        let elements: Box<[T]> = (0..CHUNK).map(|_| T::default()).collect();
+        entry.store(Box::into_raw(elements).cast(), Release);
+    }
+
+    fn extend_directory(&self, chunk: usize) -> &AtomicPtr<T> {
+        let start = |chunk| self.entry(chunk).map_or(null_mut(), |entry| entry.load(Relaxed));
+        let len = (chunk + 1).next_power_of_two();
+        let larger: Vec<_> = (0..len).map(start).map(AtomicPtr::new).collect();
+        self.directory.store(larger.as_ptr().cast_mut(), Release);
+        self.len.store(len, Release);
+        self.directories.lock().push(larger);
+        self.entry(chunk).expect("the directory has grown")
+    }
+}
+
+impl<T> Drop for Chunks<T> {
+    fn drop(&mut self) {
+        (0..self.len.load(Relaxed)).for_each(|chunk| drop(self.detach(chunk)));
     }
 }

@@ -11,6 +11,8 @@
 //!
 //! The steps are sequentially consistent, so at least one side sees the other's first.
 
+use std::sync::OnceLock;
+
 use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use ebbpool_sync::atomic::{AtomicU32, AtomicUsize, fence};
 use ebbpool_sync::{CachePadded, IS_MODEL, model_seq_cst};
@@ -43,32 +45,47 @@ impl HazardPointer {
 
 /// Which record of hazard pointers a thread uses.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct RecordId(u8);
+pub(super) struct RecordId(u8);
+
+type Records = [CachePadded<[HazardPointer; POINTERS_PER_RECORD]>; RECORDS];
 
 pub(crate) struct Hazards {
-    records: Box<[CachePadded<[HazardPointer; POINTERS_PER_RECORD]>; RECORDS]>,
+    /// Allocated before the first block is shared, which a cache with few hits never does.
+    records: OnceLock<Box<Records>>,
     readers: AtomicUsize,
 }
 
 impl Hazards {
     pub(super) fn new() -> Self {
+        let hazards = Self { records: OnceLock::new(), readers: AtomicUsize::new(0) };
+        if IS_MODEL {
+            // Loom cannot see that a `OnceLock` publishes its contents.
+            hazards.allocate();
+        }
+        hazards
+    }
+
+    fn allocate(&self) {
         let record = |_| std::array::from_fn(|_| HazardPointer(AtomicU32::new(CLEAR))).into();
-        Self { records: Box::new(std::array::from_fn(record)), readers: AtomicUsize::new(0) }
+        self.records.get_or_init(|| Box::new(std::array::from_fn(record)));
     }
 
     /// Gives a record to a thread that has not read before.
-    pub(crate) fn register(&self) -> RecordId {
+    pub(super) fn register(&self) -> RecordId {
         // SeqCst: this is part of the reader's first step.
         RecordId((self.readers.fetch_add(1, SeqCst) % RECORDS) as u8)
     }
 
-    /// Whether a thread should share the block of the last hit in its `batch`.
+    /// May share the block of the last hit in a thread's `batch`, which the thread has pinned.
     ///
     /// So the blocks that are shared are the hot ones, and looking through the records costs a few
     /// loads a batch at worst. One reader alone has nobody to take cache lines from.
-    pub(crate) fn is_worth_sharing(&self, batch: u64) -> bool {
+    pub(crate) fn sample(&self, batch: u64, block: &Header) {
         let records = self.records_in_use() as u64;
-        IS_MODEL || (records > 1 && batch.is_multiple_of(records.div_ceil(RECORDS_PER_BATCH)))
+        if IS_MODEL || (records > 1 && batch.is_multiple_of(records.div_ceil(RECORDS_PER_BATCH))) {
+            self.allocate();
+            block.share();
+        }
     }
 
     /// `None` if the record's pointer for this block is in use.
@@ -78,7 +95,7 @@ impl Hazards {
         RecordId(record): RecordId,
         id: BlockId,
     ) -> Option<&HazardPointer> {
-        let hazard = self.pointer(record.into(), id);
+        let hazard = self.pointer(record.into(), id)?;
         hazard.0.compare_exchange(CLEAR, id.into(), SeqCst, Relaxed).ok()?;
         model_seq_cst();
         Some(hazard)
@@ -89,7 +106,7 @@ impl Hazards {
     pub(super) fn count_pins(&self, id: BlockId, header: &Header) {
         fence(SeqCst);
         for record in 0..self.records_in_use() {
-            let HazardPointer(hazard) = self.pointer(record, id);
+            let Some(HazardPointer(hazard)) = self.pointer(record, id) else { return };
             if hazard.load(Acquire) == u32::from(id) {
                 // The pin first: the reader may drop it as soon as the pointer says so.
                 header.pin_again();
@@ -100,18 +117,12 @@ impl Hazards {
         }
     }
 
-    /// How many threads have registered.
-    #[inline]
-    pub(crate) fn readers(&self) -> usize {
-        self.readers.load(Relaxed)
-    }
-
     fn records_in_use(&self) -> usize {
-        self.readers().min(RECORDS)
+        self.readers.load(Relaxed).min(RECORDS)
     }
 
     #[inline]
-    fn pointer(&self, record: usize, id: BlockId) -> &HazardPointer {
-        &self.records[record % RECORDS][id.index() % POINTERS_PER_RECORD]
+    fn pointer(&self, record: usize, id: BlockId) -> Option<&HazardPointer> {
+        Some(&self.records.get()?[record % RECORDS][id.index() % POINTERS_PER_RECORD])
     }
 }

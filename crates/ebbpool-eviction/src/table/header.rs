@@ -7,8 +7,10 @@ use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::KeyHash;
 
-/// Bits 0..28: the counted pins. They are also the block's reference count.
-const PINS: u64 = (1 << 28) - 1;
+/// Bits 0..27: the counted pins. They are also the block's reference count.
+const PINS: u64 = (1 << 27) - 1;
+/// The block has a lifetime, which a reader has to check. It never changes.
+const EXPIRES: u64 = 1 << 27;
 /// The block may also be pinned by [hazard pointers](super::hazards). Set by a reader, unless the block
 /// is watched. Cleared under the cache's lock, whose holder goes on to count those pins.
 const SHARED: u64 = 1 << 28;
@@ -52,10 +54,14 @@ impl Word {
         self.0 & SHARED != 0
     }
 
+    pub(super) fn was_hit(self) -> bool {
+        self.0 & HIT != 0
+    }
+
     /// Whether it is a shared block with this hash, which another hit would not change.
     #[inline]
     pub(super) fn is_shared(self, hash: KeyHash) -> bool {
-        self.0 & !PINS == cached(hash) | SHARED | HIT
+        self.0 & !(PINS | EXPIRES) == cached(hash) | SHARED | HIT
     }
 }
 
@@ -104,12 +110,19 @@ impl Header {
         self.word.load(Relaxed) & LIVE != 0
     }
 
+    /// Relaxed: this does not change while the block is pinned or the cache's lock is held.
+    #[inline]
+    pub(crate) fn expires(&self) -> bool {
+        self.word.load(Relaxed) & EXPIRES != 0
+    }
+
     /// Turns a vacant slot into a cached block.
     #[inline]
-    pub(super) fn publish(&self, hash: KeyHash, weight: u64) {
+    pub(super) fn publish(&self, hash: KeyHash, weight: u64, expires: bool, was_hit: bool) {
+        let flags = if expires { EXPIRES } else { 0 } | if was_hit { HIT } else { 0 };
         self.weight.store(weight, Relaxed);
         // Release: pairs with the Acquire in `pin`, and publishes the key and the value.
-        self.word.store(cached(hash), Release);
+        self.word.store(cached(hash) | flags, Release);
     }
 
     /// Turns a vacant slot into an orphan with one pin.
@@ -127,7 +140,7 @@ impl Header {
     /// Pins the slot if it is a cached block with this hash. Lock-free.
     #[inline]
     pub(super) fn pin(&self, Word(mut word): Word, hash: KeyHash, is_hit: bool) -> bool {
-        while word & !(PINS | SHARED | WATCHED | HIT) == cached(hash) {
+        while word & !(PINS | EXPIRES | SHARED | WATCHED | HIT) == cached(hash) {
             let pinned = with_one_more_pin(word) | if is_hit { HIT } else { 0 };
             match self.word.compare_exchange_weak(word, pinned, Acquire, Relaxed) {
                 Ok(_) => return true,
@@ -138,7 +151,7 @@ impl Header {
     }
 
     /// Lets later hits use hazard pointers. The caller has a pin.
-    pub(crate) fn share(&self) {
+    pub(super) fn share(&self) {
         let shared = |word| (word & (LIVE | SHARED | WATCHED) == LIVE).then_some(word | SHARED);
         // Relaxed: this continues the release sequence of `publish`.
         _ = self.word.fetch_update(Relaxed, Relaxed, shared);

@@ -1,58 +1,69 @@
 //! From a key's hash to the ids of the blocks that may be its own.
 //!
 //! The index has two levels. The first is an array of buckets, half a cache line each, which a
-//! look-up reads without writing anything. The few blocks that find their bucket full go to the
+//! look-up reads without writing anything. The few blocks that do not fit in their bucket go to the
 //! second, a `DashMap`. Only the holder of the cache's lock writes to either.
 //!
-//! A reader never overlooks a key that has a block all along. A new value takes the very place of
-//! the old one, and the only thing that moves an entry is [`Index::double`], which the reader
-//! notices because it looks at the capacity before and after.
+//! The array doubles and halves a few buckets at a time, by linear hashing. That is the only thing
+//! that moves an entry, and it is done under a sequence lock. A new value takes the very place of
+//! the old one, so a reader never overlooks a key that has a block all along.
+
+use std::sync::OnceLock;
 
 use dashmap::DashMap;
-use ebbpool_sync::atomic::AtomicU32;
 use ebbpool_sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use ebbpool_sync::{ForeignLock, HashState};
+use ebbpool_sync::atomic::{AtomicU32, AtomicU64};
+use ebbpool_sync::{ForeignLock, HashState, IS_MODEL};
 use smallvec::SmallVec;
 
-use super::chunks::Chunks;
-use super::{KeyHash, Unsettled};
+use super::KeyHash;
+use super::chunks::{CHUNK, Chunks, Detached, Guard};
 use crate::BlockId;
 
 /// With four ids to seven ways, about one block in fifty overflows just before a doubling.
 const IDS_PER_BUCKET: u32 = 4;
 const WAYS: usize = 7;
+/// The buckets that one step of resizing adds or removes, and the fewest that there ever are.
+const STEP: u32 = if IS_MODEL { 1 } else { CHUNK as u32 };
 /// Set in every entry, so that none is `EMPTY`. Ids stay below it.
 const MARK: u32 = 1 << 31;
 const EMPTY: u32 = 0;
 
-/// An entry is a block's id XOR the [`mask`] of its hash.
+/// An entry is a block's id XOR the [`Mask`] of its hash.
 ///
-/// The bits of a mask below the capacity choose the bucket, and an id has no others. So an entry
-/// XOR a mask of the same bucket is the id if the masks are equal, and is out of range otherwise.
+/// The bits of a mask below the bucket's capacity choose the bucket, and an id has no others. So an
+/// entry XOR a mask of the same bucket is the id if the masks are equal, and is out of range
+/// otherwise.
 #[derive(Default)]
 #[repr(align(32))]
 struct Bucket {
-    /// Stores are Release and loads Acquire, so a reader sees the slot and the capacity that an
-    /// entry relies on.
+    /// Stores are Release and loads Acquire, so a reader sees the slot and the shape that an entry
+    /// relies on.
     ways: [AtomicU32; WAYS],
     /// How many of the bucket's blocks are in the second level.
     overflowed: AtomicU32,
 }
 
-#[inline]
-fn mask(hash: KeyHash) -> u32 {
-    hash.0 & !(IDS_PER_BUCKET - 1) | MARK
-}
+/// The bits of a hash that the index keeps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Mask(u32);
 
-#[inline]
-fn entry(hash: KeyHash, id: BlockId) -> u32 {
-    mask(hash) ^ u32::from(id)
+impl Mask {
+    #[inline]
+    fn of(hash: KeyHash) -> Self {
+        Self(hash.0 & !(IDS_PER_BUCKET - 1) | MARK)
+    }
+
+    #[inline]
+    fn entry(self, id: BlockId) -> u32 {
+        self.0 ^ u32::from(id)
+    }
 }
 
 impl Bucket {
     #[inline]
-    fn decode(&self, hash: KeyHash) -> impl Iterator<Item = u32> {
-        self.ways.iter().map(move |way| way.load(Acquire) ^ mask(hash))
+    fn decode(&self, mask: Mask) -> impl Iterator<Item = u32> {
+        self.ways.iter().map(move |way| way.load(Acquire) ^ mask.0)
     }
 
     /// Writes `new` over `old`, and returns whether a way had that.
@@ -64,166 +75,257 @@ impl Bucket {
         let way = self.ways.get(found.trailing_zeros() as usize);
         way.inspect(|way| way.store(new, Release)).is_some()
     }
+}
 
-    fn count_overflow(&self, change: i32) {
-        self.overflowed.store(self.overflowed.load(Relaxed).wrapping_add_signed(change), Release);
+/// Bits 0..32: the number of buckets. Bits 32..64: a version, which is odd while entries move.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Shape(u64);
+
+impl Shape {
+    #[inline]
+    fn buckets(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline]
+    fn is_changing(self) -> bool {
+        self.0 & 1 << 32 != 0
+    }
+
+    fn next_version(self) -> Self {
+        Self(self.0.wrapping_add(1 << 32))
+    }
+
+    /// The number of buckets once every one has been split.
+    #[inline]
+    fn level(self) -> u32 {
+        self.buckets().next_power_of_two()
+    }
+
+    /// A number above every id in the first level.
+    #[inline]
+    fn capacity(self) -> u32 {
+        self.level() * IDS_PER_BUCKET
+    }
+
+    #[inline]
+    fn bucket_of(self, mask: Mask) -> u32 {
+        let bucket = (mask.0 / IDS_PER_BUCKET) & (self.level() - 1);
+        if bucket < self.buckets() { bucket } else { bucket - self.level() / 2 }
+    }
+
+    /// A bucket that has yet to be split can hold only the lower half of the ids.
+    #[inline]
+    fn capacity_of(self, bucket: u32) -> u32 {
+        let is_split = bucket | (self.level() / 2) < self.buckets();
+        if is_split { self.capacity() } else { self.capacity() / 2 }
     }
 }
 
 /// What one look at a bucket shows.
-pub(crate) enum Probe {
+pub(super) enum Probe {
     Likely(BlockId),
     Absent,
     Unsure,
 }
 
-type Overflow = SmallVec<[BlockId; 2]>;
+/// The blocks that may have some hash.
+pub(crate) struct Candidates {
+    pub(crate) ids: SmallVec<[BlockId; 4]>,
+    /// False if entries were being moved, so that some may be missing.
+    pub(crate) is_complete: bool,
+}
+
+type Overflow = SmallVec<[(Mask, BlockId); 2]>;
 
 pub(super) struct Index {
-    /// A power of two above every id.
-    capacity: AtomicU32,
+    shape: AtomicU64,
     buckets: Chunks<Bucket>,
-    overflow: DashMap<KeyHash, Overflow, HashState>,
+    /// By bucket. A small cache never needs it.
+    overflow: OnceLock<DashMap<u32, Overflow, HashState>>,
     overflow_lock: ForeignLock,
 }
 
 impl Index {
     pub(super) fn new() -> Self {
-        let buckets = Chunks::new();
         let (overflow, overflow_lock) = Default::default();
-        Self { capacity: AtomicU32::new(IDS_PER_BUCKET), buckets, overflow, overflow_lock }
+        Self { shape: AtomicU64::new(STEP.into()), buckets: Chunks::new(), overflow, overflow_lock }
     }
 
     /// Wait-free.
     #[inline]
-    pub(super) fn probe(&self, hash: KeyHash) -> Probe {
-        let capacity = self.capacity.load(Acquire);
-        let bucket = self.bucket(hash, capacity);
-        let least = bucket.decode(hash).fold(u32::MAX, u32::min);
-        if least < capacity {
-            Probe::Likely(BlockId::new(least))
-        } else if bucket.overflowed.load(Acquire) == 0 && self.capacity.load(Relaxed) == capacity {
-            Probe::Absent
-        } else {
-            Probe::Unsure
+    pub(super) fn probe(&self, guard: Guard<'_>, hash: KeyHash) -> Probe {
+        let (shape, mask) = (Shape(self.shape.load(Acquire)), Mask::of(hash));
+        if let Some(bucket) = self.buckets.get(guard, shape.bucket_of(mask) as usize) {
+            let least = bucket.decode(mask).fold(u32::MAX, u32::min);
+            if least < shape.capacity() {
+                return Probe::Likely(BlockId::new(least));
+            } else if bucket.overflowed.load(Acquire) > 0 {
+                return Probe::Unsure;
+            }
         }
+        if self.has_stayed(shape) { Probe::Absent } else { Probe::Unsure }
     }
 
-    /// Shows `test` each block that may have this hash, with no lock held, until it accepts one.
-    ///
-    /// A block that it rejects may have been the key's a moment before, so the key is known to be
-    /// absent only if there were none.
-    pub(super) fn search<R>(
-        &self,
-        hash: KeyHash,
-        test: impl FnMut(BlockId) -> Option<R>,
-    ) -> Result<Option<R>, Unsettled> {
-        let capacity = self.capacity.load(Acquire);
-        let bucket = self.bucket(hash, capacity);
-        let mut candidates = Overflow::new();
-        if bucket.overflowed.load(Acquire) > 0 {
-            let _visible = self.overflow_lock.enter();
-            self.overflow.view(&hash, |_, ids| candidates.extend_from_slice(ids));
+    pub(super) fn candidates(&self, guard: Guard<'_>, hash: KeyHash) -> Candidates {
+        let (shape, mask) = (Shape(self.shape.load(Acquire)), Mask::of(hash));
+        let (at, mut ids) = (shape.bucket_of(mask), SmallVec::new());
+        if let Some(bucket) = self.buckets.get(guard, at as usize) {
+            // In this order, because a replacement can take a key from the first level to the second.
+            ids.extend(
+                bucket.decode(mask).filter(|&id| id < shape.capacity_of(at)).map(BlockId::new),
+            );
+            if bucket.overflowed.load(Acquire) > 0
+                && let Some(overflow) = self.overflow.get()
+            {
+                let _visible = self.overflow_lock.enter();
+                overflow.view(&at, |_, entries| {
+                    ids.extend(entries.iter().filter(|entry| entry.0 == mask).map(|entry| entry.1));
+                });
+            }
         }
-        candidates.extend(bucket.decode(hash).filter(|&id| id < capacity).map(BlockId::new));
-        if candidates.is_empty() && self.capacity.load(Relaxed) == capacity {
-            return Ok(None);
-        }
-        candidates.into_iter().find_map(test).map(Some).ok_or(Unsettled)
+        Candidates { ids, is_complete: self.has_stayed(shape) }
     }
 
+    /// Adds an entry to an index that has `blocks` with it, and takes a step if it is growing.
     #[inline]
-    pub(super) fn insert(&self, hash: KeyHash, id: BlockId) {
-        let bucket = self.bucket(hash, self.capacity.load(Relaxed));
-        if !bucket.exchange(EMPTY, entry(hash, id)) {
-            self.edit_overflow(hash, bucket, |ids| ids.push(id));
+    pub(super) fn insert(&self, guard: Guard<'_>, hash: KeyHash, id: BlockId, blocks: usize) {
+        let shape = self.shape();
+        let is_partly_split = shape.buckets() < shape.level();
+        if blocks > self.capacity() || (is_partly_split && !self.is_sparse(blocks)) {
+            self.resize(guard, shape.buckets() + STEP);
         }
+        self.place(guard, self.shape(), Mask::of(hash), id);
     }
 
     /// Puts `new` in the place of `old`, in one step.
     #[inline]
-    pub(super) fn replace(&self, hash: KeyHash, old: BlockId, new: BlockId) {
-        let bucket = self.bucket(hash, self.capacity.load(Relaxed));
-        if !bucket.exchange(entry(hash, old), entry(hash, new)) {
-            self.edit_overflow(hash, bucket, |ids| {
-                ids.retain(|id| *id != old);
-                ids.push(new);
+    pub(super) fn replace(&self, guard: Guard<'_>, hash: KeyHash, old: BlockId, new: BlockId) {
+        let (shape, mask) = (self.shape(), Mask::of(hash));
+        let (at, bucket) = self.bucket(guard, shape, mask);
+        let fits = |id| u32::from(id) < shape.capacity_of(at);
+        if !(fits(old) && fits(new) && bucket.exchange(mask.entry(old), mask.entry(new))) {
+            self.edit_overflow(at, bucket, |entries| {
+                entries.retain(|entry| entry.1 != old);
+                entries.push((mask, new));
             });
+            _ = fits(old) && bucket.exchange(mask.entry(old), EMPTY);
         }
     }
 
     /// Does nothing if the block has been replaced.
     #[inline]
-    pub(super) fn remove(&self, hash: KeyHash, id: BlockId) {
-        let bucket = self.bucket(hash, self.capacity.load(Relaxed));
-        if !bucket.exchange(entry(hash, id), EMPTY) && bucket.overflowed.load(Relaxed) > 0 {
-            self.edit_overflow(hash, bucket, |ids| ids.retain(|other| *other != id));
+    pub(super) fn remove(&self, guard: Guard<'_>, hash: KeyHash, id: BlockId) {
+        let (shape, mask) = (self.shape(), Mask::of(hash));
+        let at = shape.bucket_of(mask);
+        let Some(bucket) = self.buckets.get(guard, at as usize) else { return };
+        let is_erased =
+            u32::from(id) < shape.capacity_of(at) && bucket.exchange(mask.entry(id), EMPTY);
+        if !is_erased && bucket.overflowed.load(Relaxed) > 0 {
+            self.edit_overflow(at, bucket, |entries| entries.retain(|entry| entry.1 != id));
         }
     }
 
-    /// Makes room for the next id to be issued.
-    pub(super) fn grow_for(&self, id: BlockId) {
-        if u32::from(id) == self.capacity.load(Relaxed) {
-            self.double(id.into());
-        }
+    /// The number of blocks that the index is sized for.
+    #[inline]
+    pub(super) fn capacity(&self) -> usize {
+        self.shape().capacity() as usize
     }
 
-    /// Splits each bucket in two. Entries are copied, then the capacity changes, and only then are
-    /// the originals erased.
-    #[cold]
-    fn double(&self, capacity: u32) {
-        assert!(capacity < MARK, "a cache holds at most 2^31 blocks");
-        let old_buckets = capacity / IDS_PER_BUCKET;
-        self.buckets.grow_for(2 * old_buckets - 1);
-        let moves = |way: &&AtomicU32| way.load(Relaxed) & capacity != 0;
-        let overflowed: Vec<_> = {
+    /// Whether half of the index would have room to spare for `blocks`.
+    pub(super) fn is_sparse(&self, blocks: usize) -> bool {
+        self.shape().buckets() > STEP && blocks < self.capacity() / 8 * 3
+    }
+
+    /// Takes a step towards half the size, and returns the chunk that this empties.
+    pub(super) fn shrink(&self, guard: Guard<'_>) -> Option<Detached> {
+        let buckets = self.shape().buckets() - STEP;
+        self.resize(guard, buckets);
+        if buckets.is_power_of_two() {
             let _visible = self.overflow_lock.enter();
-            let moving = self.overflow.iter().filter(|ids| ids.key().0 & capacity != 0);
-            moving.map(|ids| (*ids.key(), ids.len() as i32)).collect()
-        };
+            self.overflow.get().inspect(|overflow| overflow.shrink_to_fit());
+        }
+        let buckets = buckets as usize;
+        buckets.is_multiple_of(CHUNK).then(|| self.buckets.detach(buckets / CHUNK)).flatten()
+    }
 
-        for index in 0..old_buckets {
-            let (old, new) = (self.nth(index), self.nth(old_buckets + index));
-            for (from, to) in old.ways.iter().filter(moves).zip(&new.ways) {
-                to.store(from.load(Relaxed), Relaxed);
+    /// Splits or merges buckets until there are this many.
+    #[cold]
+    fn resize(&self, guard: Guard<'_>, buckets: u32) {
+        let old = self.shape().next_version();
+        let new = Shape(old.0 >> 32 << 32 | u64::from(buckets));
+        // Relaxed: each store to a bucket releases it.
+        self.shape.store(old.0, Relaxed);
+        let half = old.level().max(new.level()) / 2;
+        let mut entries = Vec::new();
+        for upper in old.buckets().min(buckets)..old.buckets().max(buckets) {
+            self.take_entries(guard, old, upper - half, &mut entries);
+            self.take_entries(guard, old, upper, &mut entries);
+            entries.drain(..).for_each(|(mask, id)| self.place(guard, new, mask, id));
+        }
+        self.shape.store(new.next_version().0, Release);
+    }
+
+    /// Empties both levels of a bucket into `entries`.
+    fn take_entries(
+        &self,
+        guard: Guard<'_>,
+        shape: Shape,
+        at: u32,
+        entries: &mut Vec<(Mask, BlockId)>,
+    ) {
+        let Some(bucket) = self.buckets.get(guard, at as usize) else { return };
+        for way in &bucket.ways {
+            let entry = way.load(Relaxed);
+            if entry != EMPTY {
+                let id = (entry ^ (at * IDS_PER_BUCKET)) & (shape.capacity_of(at) - 1);
+                entries.push((Mask(entry ^ id), BlockId::new(id)));
+                way.store(EMPTY, Release);
             }
         }
-        for &(hash, count) in &overflowed {
-            self.bucket(hash, 2 * capacity).count_overflow(count);
-        }
-
-        self.capacity.store(2 * capacity, Release);
-
-        for index in 0..old_buckets {
-            let moved = self.nth(index).ways.iter().filter(moves);
-            moved.for_each(|way| way.store(EMPTY, Release));
-        }
-        for &(hash, count) in &overflowed {
-            self.bucket(hash, capacity).count_overflow(-count);
+        if bucket.overflowed.load(Relaxed) > 0 {
+            self.edit_overflow(at, bucket, |overflowed| entries.extend(overflowed.drain(..)));
         }
     }
 
     #[inline]
-    fn bucket(&self, hash: KeyHash, capacity: u32) -> &Bucket {
-        self.nth((hash.0 & (capacity - 1)) / IDS_PER_BUCKET)
+    fn place(&self, guard: Guard<'_>, shape: Shape, mask: Mask, id: BlockId) {
+        let (at, bucket) = self.bucket(guard, shape, mask);
+        if !(u32::from(id) < shape.capacity_of(at) && bucket.exchange(EMPTY, mask.entry(id))) {
+            self.edit_overflow(at, bucket, |entries| entries.push((mask, id)));
+        }
     }
 
+    /// Exact under the cache's lock.
     #[inline]
-    fn nth(&self, index: u32) -> &Bucket {
-        self.buckets.get(index).expect("buckets exist before the capacity counts them")
+    fn shape(&self) -> Shape {
+        Shape(self.shape.load(Relaxed))
+    }
+
+    /// Whether no entry has moved since a reader loaded `shape`.
+    #[inline]
+    fn has_stayed(&self, shape: Shape) -> bool {
+        !shape.is_changing() && self.shape() == shape
+    }
+
+    /// The bucket to write to, and its number.
+    #[inline]
+    fn bucket<'a>(&'a self, guard: Guard<'a>, shape: Shape, mask: Mask) -> (u32, &'a Bucket) {
+        let at = shape.bucket_of(mask);
+        (at, self.buckets.get_or_allocate(guard, at as usize))
     }
 
     #[cold]
-    fn edit_overflow(&self, hash: KeyHash, bucket: &Bucket, edit: impl FnOnce(&mut Overflow)) {
+    fn edit_overflow(&self, at: u32, bucket: &Bucket, edit: impl FnOnce(&mut Overflow)) {
         let _visible = self.overflow_lock.enter();
-        let mut ids = self.overflow.entry(hash).or_default();
-        let before = ids.len();
-        edit(&mut ids);
-        let after = ids.len();
-        drop(ids);
-        if after == 0 {
-            self.overflow.remove(&hash);
+        let overflow = self.overflow.get_or_init(DashMap::default);
+        let mut entries = overflow.entry(at).or_default();
+        edit(&mut entries);
+        let count = entries.len();
+        drop(entries);
+        if count == 0 {
+            overflow.remove(&at);
         }
-        bucket.count_overflow(after as i32 - before as i32);
+        bucket.overflowed.store(count as u32, Release);
     }
 }

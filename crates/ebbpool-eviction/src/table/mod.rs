@@ -1,8 +1,8 @@
 //! Where blocks live, and how keys find them.
 //!
-//! A block's key and value sit in a slot. Slots are reused but never freed, so a hit can pin one on
-//! a mere guess and check the key afterwards, with no lock. That is what the `unsafe` here buys;
-//! the `cache` benchmark measures it.
+//! A block's key and value sit in a slot. A slot is freed only after a [grace period](readers), so a
+//! hit can pin one on a mere guess and check the key afterwards, with no lock. That is what the
+//! `unsafe` here buys; the `cache` benchmark measures it.
 //!
 //! A slot's content may be read by whoever has a [`Pin`] on it, or holds the cache's lock and finds
 //! it live. It is emptied only through a [`Frozen`] or by its last pin. Methods that take [`Ids`]
@@ -11,26 +11,34 @@
 #![expect(unsafe_code, reason = "a block's pin count is also its reference count")]
 
 mod chunks;
+mod compaction;
 mod hazards;
 mod header;
+mod ids;
 mod index;
 mod pin;
+mod readers;
 mod slots;
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use ebbpool_sync::HashState;
 
-use self::hazards::Hazards;
-pub(crate) use self::hazards::RecordId;
+use self::chunks::{CHUNK, Chunks, Guard};
+use self::hazards::{Hazards, RecordId};
 use self::header::AfterUnpin;
 pub(crate) use self::header::{Busy, Header};
-use self::index::Index;
-pub(crate) use self::index::Probe;
+pub(crate) use self::ids::Ids;
+use self::index::{Candidates, Index, Probe};
 pub(crate) use self::pin::Pin;
+pub(crate) use self::readers::Reader;
+use self::readers::Readers;
 use self::slots::{SlotRef, Slots};
 use crate::BlockId;
+use crate::expiry::{Lifetime, SharedLifetime};
 
 /// A key's hash. It is stored with the block, which can then be found without the key's code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -54,19 +62,6 @@ impl From<KeyHash> for u32 {
 impl From<u32> for KeyHash {
     fn from(bits: u32) -> Self {
         Self(bits)
-    }
-}
-
-/// Which slots are vacant.
-#[derive(Debug, Default)]
-pub(crate) struct Ids {
-    vacant: Vec<BlockId>,
-    issued: u32,
-}
-
-impl Ids {
-    pub(crate) fn all_vacant(&self) -> bool {
-        self.vacant.len() == self.issued as usize
     }
 }
 
@@ -94,25 +89,36 @@ pub(crate) enum Unpinned<K, V> {
     Freed((K, V)),
 }
 
-/// The key may have a block that is frozen, or being replaced or moved. Ask again under the
-/// cache's lock.
-#[derive(Debug)]
-pub(crate) struct Unsettled;
+/// What a look-up without the lock found at its first try.
+pub(crate) enum Guess<T> {
+    /// A block with the right hash.
+    Pinned(T),
+    Absent,
+    Unsure,
+}
 
 pub(crate) struct Table<K, V> {
     hasher: HashState,
     index: Index,
     slots: Slots<(K, V)>,
+    /// By id, for the blocks that expire.
+    lifetimes: Chunks<SharedLifetime>,
     pub(crate) hazards: Hazards,
+    readers: Readers,
+    needs_compaction: AtomicBool,
 }
 
+/// What a thread may do without the cache's lock.
 impl<K, V> Table<K, V> {
     pub(crate) fn new() -> Self {
         Self {
             hasher: HashState::default(),
             index: Index::new(),
             slots: Slots::new(),
+            lifetimes: Chunks::new(),
             hazards: Hazards::new(),
+            readers: Readers::new(),
+            needs_compaction: AtomicBool::new(false),
         }
     }
 
@@ -121,73 +127,124 @@ impl<K, V> Table<K, V> {
         KeyHash(self.hasher.hash_one(key) as u32)
     }
 
+    /// This thread's reader, which it passes to the methods below.
     #[inline]
-    pub(crate) fn header(&self, id: BlockId) -> &Header {
-        self.slot(id).0
+    pub(crate) fn reader(&self) -> &Arc<Reader> {
+        self.readers.current().unwrap_or_else(|| self.readers.register(&self.hazards))
     }
 
-    #[inline]
-    pub(crate) fn probe(&self, hash: KeyHash) -> Probe {
-        self.index.probe(hash)
+    pub(crate) fn all_readers(&self) -> Vec<Arc<Reader>> {
+        self.readers.all()
     }
 
-    /// See [`Index::search`].
-    pub(crate) fn search<R>(
-        &self,
-        hash: KeyHash,
-        test: impl FnMut(BlockId) -> Option<R>,
-    ) -> Result<Option<R>, Unsettled> {
-        self.index.search(hash, test)
+    /// Whether no block has this hash. It may be false although none has.
+    #[inline]
+    pub(crate) fn is_absent(&self, reader: &Reader, hash: KeyHash) -> bool {
+        matches!(self.index.probe(reader.enter().guard(), hash), Probe::Absent)
+    }
+
+    /// Pins the block that most likely has this hash. Lock-free.
+    #[inline(always)]
+    pub(crate) fn guess(&self, reader: &Reader, hash: KeyHash, is_hit: bool) -> Guess<Pin<K, V>> {
+        let (section, record) = (reader.enter(), is_hit.then_some(reader.record));
+        match self.index.probe(section.guard(), hash) {
+            Probe::Likely(id)
+                if let Some(pin) = self.pin_slot(section.guard(), id, hash, record) =>
+            {
+                Guess::Pinned(pin)
+            }
+            Probe::Absent => Guess::Absent,
+            _ => Guess::Unsure,
+        }
+    }
+
+    pub(crate) fn candidates(&self, reader: &Reader, hash: KeyHash) -> Candidates {
+        self.index.candidates(reader.enter().guard(), hash)
     }
 
     /// Pins the slot if it has a cached block with this hash. Lock-free.
-    ///
-    /// With the `reader`'s record this is a hit, which marks the block or else sets a hazard pointer.
-    #[inline(always)]
     pub(crate) fn try_pin(
         &self,
+        reader: &Reader,
+        (id, hash): (BlockId, KeyHash),
+        is_hit: bool,
+    ) -> Option<Pin<K, V>> {
+        self.pin_slot(reader.enter().guard(), id, hash, is_hit.then_some(reader.record))
+    }
+
+    /// Shows `read` the lifetime of a pinned block, if it expires. `read` runs no user code.
+    pub(crate) fn with_lifetime<R>(
+        &self,
+        pin: &Pin<K, V>,
+        read: impl FnOnce(&SharedLifetime) -> R,
+    ) -> Option<R> {
+        let section = pin.header().expires().then(|| self.reader().enter())?;
+        self.lifetimes.get(section.guard(), pin.id().index()).map(read)
+    }
+
+    /// With the reader's `record` this is a hit, which marks the block or else sets a hazard pointer.
+    #[inline(always)]
+    fn pin_slot(
+        &self,
+        guard: Guard<'_>,
         id: BlockId,
         hash: KeyHash,
-        reader: Option<RecordId>,
+        record: Option<RecordId>,
     ) -> Option<Pin<K, V>> {
-        let (header, slot) = self.slots.get(id)?;
+        let (header, slot) = self.slots.get(guard, id)?;
         let word = header.load();
         let pinned = if word.is_shared(hash)
-            && let Some(hazard) = reader.and_then(|record| self.hazards.protect(record, id))
+            && let Some(hazard) = record.and_then(|record| self.hazards.protect(record, id))
         {
             if header.load().is_shared(hash) {
                 // SAFETY: those are the two steps.
                 return Some(unsafe { Pin::protected(id, slot, hazard) });
             }
-            hazard.clear()
+            // A pin that was counted for us is on the id's present slot, which may be in a new chunk.
+            hazard.clear().then(|| self.slots.get(guard, id).expect("the slot is pinned").1)
         } else {
-            header.pin(word, hash, reader.is_some())
+            header.pin(word, hash, record.is_some()).then_some(slot)
         };
         // SAFETY: we have added a pin, or have been given one for our hazard pointer.
-        pinned.then(|| unsafe { Pin::counted(id, slot) })
+        pinned.map(|slot| unsafe { Pin::counted(id, slot) })
+    }
+}
+
+/// What the holder of the cache's lock may do.
+impl<K, V> Table<K, V> {
+    #[inline]
+    pub(crate) fn header<'a>(&'a self, ids: &'a Ids, id: BlockId) -> &'a Header {
+        self.slot(ids, id).0
+    }
+
+    /// `None` if the block does not expire.
+    #[inline]
+    pub(crate) fn lifetime<'a>(&'a self, ids: &'a Ids, id: BlockId) -> Option<&'a SharedLifetime> {
+        self.header(ids, id).expires().then(|| self.lifetimes.get(ids.guard(), id.index()))?
     }
 
     /// Pins a cached block.
-    pub(crate) fn pin(&self, _: &Ids, id: BlockId) -> Pin<K, V> {
-        self.try_pin(id, self.header(id).hash(), None).expect("the block is cached")
+    pub(crate) fn pin(&self, ids: &Ids, id: BlockId) -> Pin<K, V> {
+        let hash = self.header(ids, id).hash();
+        self.pin_slot(ids.guard(), id, hash, None).expect("the block is cached")
     }
 
     /// The id of `key`'s block.
     #[inline]
-    pub(crate) fn find<Q>(&self, _: &Ids, hash: KeyHash, key: &Q) -> Option<BlockId>
+    pub(crate) fn find<Q>(&self, ids: &Ids, hash: KeyHash, key: &Q) -> Option<BlockId>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let holds_key = |id| {
-            let (_, slot) = self.slots.get(id).filter(|(header, _)| header.is_live())?;
+        let holds_key = |&id: &BlockId| {
+            let slot = self.slots.get(ids.guard(), id).filter(|(header, _)| header.is_live());
             // SAFETY: a live slot is filled, and we hold the cache's lock.
-            (unsafe { slot.content() }.0.borrow() == key).then_some(id)
+            slot.is_some_and(|(_, slot)| unsafe { slot.content() }.0.borrow() == key)
         };
-        match self.probe(hash) {
+        match self.index.probe(ids.guard(), hash) {
             Probe::Absent => None,
-            Probe::Likely(id) if holds_key(id).is_some() => Some(id),
-            _ => self.search(hash, holds_key).unwrap_or(None),
+            Probe::Likely(id) if holds_key(&id) => Some(id),
+            _ => self.index.candidates(ids.guard(), hash).ids.into_iter().find(holds_key),
         }
     }
 
@@ -196,23 +253,26 @@ impl<K, V> Table<K, V> {
     pub(crate) fn link(
         &self,
         ids: &mut Ids,
-        (hash, weight): (KeyHash, u64),
+        (hash, weight, lifetime): (KeyHash, u64, Option<Lifetime>),
         block: (K, V),
         replaces: Option<BlockId>,
-    ) -> (BlockId, &Header) {
-        let (id, header, _) = self.fill(ids, block);
+    ) -> BlockId {
+        let id = self.fill(ids, block, lifetime);
+        ids.slack = ids.slack.saturating_sub(1);
         match replaces {
-            Some(old) => self.index.replace(hash, old, id),
-            None => self.index.insert(hash, id),
+            Some(old) => self.index.replace(ids.guard(), hash, old, id),
+            None => self.index.insert(ids.guard(), hash, id, ids.len()),
         }
         // Last, so that whoever hits the block by a stale id cannot go on to miss it in the index.
-        header.publish(hash, weight);
-        (id, header)
+        self.header(ids, id).publish(hash, weight, lifetime.is_some(), false);
+        id
     }
 
     /// Gives a slot to a block that no key leads to.
     pub(crate) fn add_orphan(&self, ids: &mut Ids, block: (K, V), weight: u64) -> Pin<K, V> {
-        let (id, header, slot) = self.fill(ids, block);
+        let id = self.fill(ids, block, None);
+        ids.slack = ids.slack.saturating_sub(1);
+        let (header, slot) = self.slot(ids, id);
         header.publish_orphan(weight);
         // SAFETY: an orphan starts with one pin.
         unsafe { Pin::counted(id, slot) }
@@ -220,18 +280,23 @@ impl<K, V> Table<K, V> {
 
     /// Freezes a cached block, unless it is pinned or, with `second_chance`, has been hit.
     #[inline]
-    pub(crate) fn freeze(&self, _: &Ids, id: BlockId, second_chance: bool) -> Result<Frozen, Busy> {
-        let header = self.header(id);
+    pub(crate) fn freeze(
+        &self,
+        ids: &Ids,
+        id: BlockId,
+        second_chance: bool,
+    ) -> Result<Frozen, Busy> {
+        let header = self.header(ids, id);
         header.freeze(second_chance, || self.hazards.count_pins(id, header)).map(|()| Frozen(id))
     }
 
-    pub(crate) fn unfreeze(&self, frozen: Frozen) {
-        self.header(frozen.0).unfreeze();
+    pub(crate) fn unfreeze(&self, ids: &Ids, frozen: Frozen) {
+        self.header(ids, frozen.0).unfreeze();
     }
 
     /// Stops a cached block from being pinned by its key, whether or not it is pinned now.
-    pub(crate) fn invalidate(&self, _: &Ids, id: BlockId) -> Access<K, V> {
-        let (header, slot) = self.slot(id);
+    pub(crate) fn invalidate(&self, ids: &Ids, id: BlockId) -> Access<K, V> {
+        let (header, slot) = self.slot(ids, id);
         if header.invalidate(|| self.hazards.count_pins(id, header)) {
             Access::Frozen(Frozen(id))
         } else {
@@ -243,46 +308,48 @@ impl<K, V> Table<K, V> {
     /// Takes a frozen block out of the index and out of its slot.
     #[inline]
     pub(crate) fn take(&self, ids: &mut Ids, Frozen(id): Frozen) -> (K, V) {
-        let (header, slot) = self.slot(id);
-        self.index.remove(header.hash(), id);
-        ids.vacant.push(id);
+        let (header, slot) = self.slot(ids, id);
+        self.index.remove(ids.guard(), header.hash(), id);
+        ids.give_back(id);
+        self.add_slack(ids, 1);
         // SAFETY: a frozen slot is filled, is not live and has no pins.
         unsafe { slot.empty() }
     }
 
     /// Takes an orphan out of the index.
-    pub(crate) fn unlink(&self, _: &mut Ids, orphan: BlockId) {
-        self.index.remove(self.header(orphan).hash(), orphan);
+    pub(crate) fn unlink(&self, ids: &mut Ids, orphan: BlockId) {
+        self.index.remove(ids.guard(), self.header(ids, orphan).hash(), orphan);
     }
 
     /// Drops a counted pin.
     pub(crate) fn unpin(&self, ids: &mut Ids, pin: Pin<K, V>) -> Unpinned<K, V> {
-        match pin.header().unpin() {
-            AfterUnpin::Pinned => Unpinned::StillPinned,
+        let unpinned = match pin.header().unpin() {
+            AfterUnpin::Pinned => return Unpinned::StillPinned,
             AfterUnpin::Evictable => Unpinned::Evictable,
             AfterUnpin::Frozen => Unpinned::Freed(self.take(ids, Frozen(pin.id()))),
+        };
+        if ids.compaction.stragglers > 0 && pin.id().index() > ids.len() + CHUNK {
+            // It may be all that has kept its chunk from being freed.
+            self.add_slack(ids, CHUNK);
         }
+        unpinned
     }
 
     #[inline]
-    fn slot(&self, id: BlockId) -> (&Header, SlotRef<(K, V)>) {
-        self.slots.get(id).expect("the id was issued")
+    fn slot<'a>(&'a self, ids: &'a Ids, id: BlockId) -> (&'a Header, SlotRef<(K, V)>) {
+        self.slots.get(ids.guard(), id).expect("the slot is filled")
     }
 
+    /// Puts a block in the lowest vacant slot, where no reader sees it yet.
     #[inline]
-    fn fill(&self, ids: &mut Ids, block: (K, V)) -> (BlockId, &Header, SlotRef<(K, V)>) {
-        let id = ids.vacant.pop().unwrap_or_else(|| self.issue(ids));
-        let (header, slot) = self.slot(id);
+    fn fill(&self, ids: &mut Ids, block: (K, V), lifetime: Option<Lifetime>) -> BlockId {
+        let id = ids.take();
+        let slot = self.slots.get_or_allocate(ids.guard(), id);
         // SAFETY: a vacant slot is empty, is not live and has no pins.
         unsafe { slot.fill(block) };
-        (id, header, slot)
-    }
-
-    fn issue(&self, ids: &mut Ids) -> BlockId {
-        let id = BlockId::new(ids.issued);
-        self.index.grow_for(id);
-        self.slots.grow_for(id);
-        ids.issued += 1;
+        if let Some(lifetime) = lifetime {
+            self.lifetimes.get_or_allocate(ids.guard(), id.index()).set(lifetime);
+        }
         id
     }
 }

@@ -47,7 +47,7 @@ impl<K, V> Pin<K, V> {
 
     #[inline]
     pub(crate) fn header(&self) -> &Header {
-        // SAFETY: a pinned slot is filled, so its table is alive.
+        // SAFETY: a pinned slot is filled, so its chunk is allocated.
         unsafe { self.slot.header() }
     }
 

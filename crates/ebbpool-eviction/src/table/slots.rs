@@ -1,11 +1,11 @@
-//! Storage whose addresses never change, so that a stale id is always safe to try.
+//! Where keys and values are kept. A slot does not move, and a stale id is always safe to try.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use super::Header;
-use super::chunks::Chunks;
+use super::chunks::{Chunks, Detached, Guard};
 use crate::BlockId;
 
 /// Slots outlive their blocks, so anything larger than this gets an allocation of its own.
@@ -33,7 +33,7 @@ impl<T> Default for Slot<T> {
     }
 }
 
-/// Points to a `Slot<T>`, or to a `Slot<Box<T>>` if [`Slots::BOXED`]. The [`Slots`] must be alive
+/// Points to a `Slot<T>`, or to a `Slot<Box<T>>` if [`Slots::BOXED`]. Its chunk must be allocated
 /// whenever it, or anything that it has returned, is used.
 pub(super) struct SlotRef<T>(NonNull<Slot<T>>);
 
@@ -52,21 +52,34 @@ impl<T> Slots<T> {
         if Self::BOXED { Self::Boxed(Chunks::new()) } else { Self::Inline(Chunks::new()) }
     }
 
-    /// `None` for an id far above those that have been issued.
+    /// `None` if no slot near this one is in use.
     #[inline]
-    pub(super) fn get(&self, id: BlockId) -> Option<(&Header, SlotRef<T>)> {
-        // The guards leave one arm in the code for each `T`.
+    pub(super) fn get<'a>(
+        &'a self,
+        guard: Guard<'a>,
+        id: BlockId,
+    ) -> Option<(&'a Header, SlotRef<T>)> {
+        // The conditions leave one arm in the code for each `T`.
         match self {
-            Self::Inline(slots) if !Self::BOXED => slots.get(id.into()).map(Slot::parts),
-            Self::Boxed(slots) if Self::BOXED => slots.get(id.into()).map(Slot::parts),
+            Self::Inline(slots) if !Self::BOXED => slots.get(guard, id.index()).map(Slot::parts),
+            Self::Boxed(slots) if Self::BOXED => slots.get(guard, id.index()).map(Slot::parts),
             _ => None,
         }
     }
 
-    pub(super) fn grow_for(&self, id: BlockId) {
+    #[inline]
+    pub(super) fn get_or_allocate(&self, guard: Guard<'_>, id: BlockId) -> SlotRef<T> {
         match self {
-            Self::Inline(slots) => slots.grow_for(id.into()),
-            Self::Boxed(slots) => slots.grow_for(id.into()),
+            Self::Inline(slots) => slots.get_or_allocate(guard, id.index()).parts().1,
+            Self::Boxed(slots) => slots.get_or_allocate(guard, id.index()).parts().1,
+        }
+    }
+
+    /// Takes a chunk of empty slots out of reach.
+    pub(super) fn detach(&self, chunk: usize) -> Option<Detached> {
+        match self {
+            Self::Inline(slots) => slots.detach(chunk),
+            Self::Boxed(slots) => slots.detach(chunk),
         }
     }
 }
@@ -81,7 +94,7 @@ impl<U> Slot<U> {
 impl<T> SlotRef<T> {
     /// # Safety
     ///
-    /// The slots are alive.
+    /// The slot's chunk is not freed while the reference is in use.
     #[inline]
     pub(super) unsafe fn header<'a>(self) -> &'a Header {
         // SAFETY: both kinds of slot start with a header.

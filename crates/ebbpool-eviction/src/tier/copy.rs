@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ebbpool_disk::CachedBlock;
 
+use crate::expiry::SharedLifetime;
 use crate::table::KeyHash;
 
 /// Where a block may be kept.
@@ -23,6 +24,8 @@ pub(crate) struct DiskCopy<K, V> {
     pub(crate) key: K,
     pub(crate) hash: KeyHash,
     pub(crate) level: StorageLevel,
+    /// `None` if the value does not expire.
+    pub(crate) lifetime: Option<Box<SharedLifetime>>,
     pub(crate) block: CachedBlock,
     /// What the value is charged when it is in memory.
     pub(crate) weight: u64,

@@ -10,6 +10,7 @@ use ebbpool_pool::Pool;
 use ebbpool_sync::contain;
 
 use super::copy::{DiskCopy, StorageLevel, Streamed};
+use crate::expiry::{Lifetime, SharedLifetime};
 use crate::table::KeyHash;
 use crate::weigh::key_heap_bytes;
 use crate::{CacheError, Codec};
@@ -54,10 +55,10 @@ impl<V: 'static> Tier<V> {
         &self,
         (key, hash): (K, KeyHash),
         value: &V,
-        (weight, level): (u64, StorageLevel),
+        metadata: (u64, StorageLevel, Option<Lifetime>),
     ) -> Result<Arc<DiskCopy<K, V>>, CacheError> {
         let block = self.encode(value, |bytes| self.area.write(bytes, hash.into()))?;
-        Ok(self.describe((key, hash), (weight, level), block, None))
+        Ok(self.describe((key, hash), metadata, block, None))
     }
 
     pub(crate) fn write_part(&self, items: &V, weight: u64) -> Result<Part, CacheError> {
@@ -68,14 +69,19 @@ impl<V: 'static> Tier<V> {
     pub(crate) fn join_parts<K: Hash>(
         &self,
         (key, hash): (K, KeyHash),
-        level: StorageLevel,
+        (level, lifetime): (StorageLevel, Option<Lifetime>),
         parts: Vec<Part>,
         join: fn(&mut V, V),
     ) -> Arc<DiskCopy<K, V>> {
         let weights: Box<[_]> = parts.iter().map(|part| part.weight).collect();
         let weight = weights.iter().copied().fold(0, u64::saturating_add);
         let block = self.area.join(parts.into_iter().map(|part| part.block), hash.into());
-        self.describe((key, hash), (weight, level), block, Some(Streamed { weights, join }))
+        self.describe(
+            (key, hash),
+            (weight, level, lifetime),
+            block,
+            Some(Streamed { weights, join }),
+        )
     }
 
     /// Reads one part of a copy.
@@ -100,17 +106,31 @@ impl<V: 'static> Tier<V> {
     fn describe<K: Hash>(
         &self,
         (key, hash): (K, KeyHash),
-        (weight, level): (u64, StorageLevel),
+        (weight, level, lifetime): (u64, StorageLevel, Option<Lifetime>),
         block: CachedBlock,
         streamed: Option<Streamed<V>>,
     ) -> Arc<DiskCopy<K, V>> {
         let parts = streamed.as_ref().map_or(0, |it| size_of_val(it) + size_of_val(&*it.weights));
-        let fixed = size_of::<DiskCopy<K, V>>() + BOOKKEEPING_BYTES + parts;
+        let lifetime = lifetime.map(|lifetime| Box::new(SharedLifetime::from(lifetime)));
+        let fixed = size_of::<DiskCopy<K, V>>()
+            + BOOKKEEPING_BYTES
+            + parts
+            + lifetime.as_deref().map_or(0, size_of_val);
         let index_bytes = fixed as u64 + key_heap_bytes(&key) + block.heap_bytes();
         let exemption = EXEMPT_BYTES.max(self.pool.layout().storage / EXEMPT_SHARE);
         let is_exempt = self.area.blocks_on_disk() <= exemption / index_bytes;
         let streamed = streamed.map(Box::new);
-        Arc::new(DiskCopy { key, hash, level, block, weight, index_bytes, is_exempt, streamed })
+        Arc::new(DiskCopy {
+            key,
+            hash,
+            level,
+            lifetime,
+            block,
+            weight,
+            index_bytes,
+            is_exempt,
+            streamed,
+        })
     }
 
     fn encode<R>(

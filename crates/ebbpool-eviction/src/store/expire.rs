@@ -1,0 +1,122 @@
+//! Removing the blocks whose time has run out.
+//!
+//! No thread watches the clock. Readers pass over an expired block, a call that takes the lock for
+//! its key removes it, each insert removes a few, and an eviction takes them before any other.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::lock::Manner;
+use super::nesting::Nested;
+use super::{Copies, Location, State, Store, drop_copies};
+use crate::expiry::{NEVER, SharedLifetime, Time};
+use crate::order::BATCH;
+use crate::tier::DiskCopy;
+use crate::{BlockId, Departure, Key};
+
+/// What removing expired blocks came to.
+#[derive(Default)]
+pub(super) struct Expired {
+    pub(super) blocks: u64,
+    /// The bytes that were freed, which are still charged.
+    pub(super) bytes: u64,
+    /// Whether more may be due.
+    pub(super) has_more: bool,
+}
+
+impl<K, V> Store<K, V> {
+    /// The lifetime of a key's value. While that is in memory, a copy's lifetime may lag behind.
+    #[inline]
+    pub(super) fn lifetime_at<'a>(
+        &'a self,
+        state: &'a State<K, V>,
+        location: &'a Location<K, V>,
+    ) -> Option<&'a SharedLifetime> {
+        match location.block {
+            Some(block) => self.table.lifetime(&state.ids, block),
+            None => location.copy.as_ref()?.lifetime.as_deref(),
+        }
+    }
+
+    /// Whether a copy has not expired. If so, its idle time starts again.
+    pub(crate) fn use_copy(&self, copy: &DiskCopy<K, V>) -> bool {
+        copy.lifetime.as_ref().is_none_or(|lifetime| lifetime.check(self.clock().now(), true))
+    }
+
+    pub(super) fn schedule_expiry(&self, state: &mut State<K, V>, block: BlockId, deadline: Time) {
+        state.order.deadlines.set(block, deadline);
+        if deadline < self.next_deadline.load(Relaxed) {
+            self.next_deadline.store(deadline, Relaxed);
+        }
+    }
+
+    /// The time, if a block may have expired by now. Only a cache that has a block that expires reads
+    /// its clock.
+    #[inline]
+    pub(super) fn now_if_due(&self) -> Option<Time> {
+        let due = self.next_deadline.load(Relaxed);
+        (due != NEVER).then(|| self.clock().now()).filter(|&now| now >= due)
+    }
+}
+
+impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
+    /// Removes every expired block, from memory and disk.
+    pub(crate) fn remove_expired(&self) {
+        if let Some(now) = self.now_if_due() {
+            while self.expire_and_release(now, BATCH) {}
+        }
+        let now = self.clock().now();
+        self.for_each_copy(|copy| {
+            if copy.lifetime.as_ref().is_some_and(|lifetime| lifetime.get().deadline <= now) {
+                drop(self.lock_key(copy.hash, &copy.key, Manner::AfterOthers));
+            }
+        });
+    }
+
+    /// Removes more expired blocks than an insert adds, so that they do not pile up.
+    #[inline]
+    pub(crate) fn expire_a_few(&self) {
+        self.now_if_due().inspect(|&now| _ = self.expire_and_release(now, 8));
+    }
+
+    #[cold]
+    fn expire_and_release(&self, now: Time, limit: usize) -> bool {
+        let Some(_nested) = Nested::enter() else { return false };
+        let expired = self.expire(now, limit, u64::MAX);
+        self.release(expired.bytes);
+        self.compact(expired.blocks, None);
+        expired.has_more
+    }
+
+    /// Looks at up to `limit` blocks that are due, and removes those that have expired, until they
+    /// weigh `bytes`.
+    pub(super) fn expire(&self, now: Time, limit: usize, bytes: u64) -> Expired {
+        let (mut unlinked, mut copies, mut weight) = (Vec::new(), Copies::new(), 0_u64);
+        let mut state = self.state.lock_as(Manner::AfterOthers);
+        for _ in 0..limit {
+            let due =
+                state.order.deadlines.first().filter(|&(due, _)| due <= now && weight < bytes);
+            let Some((_, block)) = due else { break };
+            let lifetime = self.table.lifetime(&state.ids, block).expect("it has a deadline");
+            if lifetime.check(now, false) {
+                let extended = lifetime.get().deadline;
+                state.order.deadlines.set(block, extended);
+                continue;
+            }
+            let header = self.table.header(&state.ids, block);
+            let hash = header.hash();
+            weight = weight.saturating_add(header.weight());
+            let invalidated = self.invalidate(&mut state, block, Departure::Expired);
+            let block = self.unlink(&mut state, invalidated);
+            copies.extend(state.copy_of(hash, &block).map(|copy| state.disk_index.remove(copy)));
+            unlinked.push(block);
+        }
+        let next = state.order.deadlines.first().map_or(NEVER, |(due, _)| due);
+        self.next_deadline.store(next, Relaxed);
+        drop(state);
+
+        drop_copies(copies);
+        let blocks = unlinked.len() as u64;
+        let bytes = unlinked.into_iter().map(|block| self.dispose(block)).sum();
+        Expired { blocks, bytes, has_more: next <= now }
+    }
+}

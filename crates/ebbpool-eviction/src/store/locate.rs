@@ -1,0 +1,72 @@
+//! Finding everything that the cache has under a key, in order to change it.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use ebbpool_sync::MutexGuard;
+
+use super::lock::Manner;
+use super::pending::PendingKey;
+use super::{FlightId, State, Store};
+use crate::table::KeyHash;
+use crate::tier::DiskCopy;
+use crate::{BlockId, Departure};
+
+pub(crate) struct Location<K, V> {
+    pub(crate) block: Option<BlockId>,
+    pub(crate) copy: Option<Arc<DiskCopy<K, V>>>,
+    pub(super) flight: Option<FlightId>,
+    pub(super) pending: Option<PendingKey>,
+}
+
+impl<K, V> Location<K, V> {
+    pub(crate) fn is_stored(&self) -> bool {
+        self.block.is_some() || self.copy.is_some()
+    }
+}
+
+impl<K, V> Store<K, V> {
+    /// Takes the lock and looks `key` up everywhere, after removing its value if that has expired.
+    ///
+    /// This is the last time that a change runs the key's `Eq`, so a panic there leaves nothing
+    /// half done.
+    #[inline]
+    pub(crate) fn lock_key<Q>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        manner: Manner,
+    ) -> (MutexGuard<'_, State<K, V>>, Location<K, V>)
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let mut now = None;
+        loop {
+            let mut state = self.state.lock_as(manner);
+            let location = Location {
+                block: self.table.find(&state.ids, hash, key),
+                copy: state.disk_index.find(hash, key),
+                flight: state.flights.find(hash, key).map(|flight| flight.flight_id),
+                pending: state.pending.find(hash, key),
+            };
+            match (self.lifetime_at(&state, &location), now) {
+                (None, _) => return (state, location),
+                (Some(lifetime), Some(now)) if lifetime.check(now, false) => {
+                    return (state, location);
+                }
+                (Some(_), Some(_)) => {
+                    self.remove_located(
+                        state,
+                        Location { pending: None, ..location },
+                        Departure::Expired,
+                    );
+                }
+                (Some(_), None) => {
+                    drop(state);
+                    now = Some(self.clock().now());
+                }
+            }
+        }
+    }
+}

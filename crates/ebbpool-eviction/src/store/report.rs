@@ -1,0 +1,70 @@
+//! Bringing the hits in each thread's log to the evictor.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{State, Store};
+use crate::table::{Pin, Reader};
+
+/// A log that has been found empty this many times in a row is no longer read.
+const IDLE_READS: u8 = 32;
+
+/// A thread that has hit lately. Only such threads' logs are read before an eviction, so its cost
+/// does not grow with the number that ever have.
+pub(super) struct ActiveReader {
+    reader: Arc<Reader>,
+    empty_reads: u8,
+}
+
+impl<K, V> Store<K, V> {
+    #[inline]
+    pub(super) fn record_hit(&self, reader: &Arc<Reader>, block: &Pin<K, V>) {
+        if reader.log.log_hit(block.id()) {
+            self.offer_hits(reader, block);
+        }
+    }
+
+    /// Shares a sample of the blocks that are hit, and tells the evictor of a thread's hits unless
+    /// that would mean waiting.
+    #[cold]
+    fn offer_hits(&self, reader: &Arc<Reader>, last: &Pin<K, V>) {
+        let log = &reader.log;
+        log.completed_batch().inspect(|&batch| self.table.hazards.sample(batch, last.header()));
+        if self.defers_hits {
+            log.is_listed.store(true, Relaxed);
+        } else if let Some(mut state) = self.state.try_lock() {
+            if !log.is_listed.load(Relaxed) {
+                log.is_listed.store(true, Relaxed);
+                state
+                    .active_readers
+                    .push(ActiveReader { reader: Arc::clone(reader), empty_reads: 0 });
+            }
+            self.report(&mut state, reader);
+        }
+    }
+
+    /// Tells the evictor of this thread's hits, which came before the change that it is making.
+    #[inline]
+    pub(super) fn report_own_hits(&self, state: &mut State<K, V>) {
+        if !self.defers_hits {
+            self.report(state, self.table.reader());
+        }
+    }
+
+    #[inline]
+    pub(super) fn report_all_hits(&self, state: &mut State<K, V>) {
+        let State { active_readers, order, ids, .. } = state;
+        active_readers.retain_mut(|ActiveReader { reader, empty_reads }| {
+            let had_hits = reader.log.drain(|block| order.touch(block, (&self.table, ids)));
+            *empty_reads = if had_hits { 0 } else { *empty_reads + 1 };
+            if *empty_reads == IDLE_READS {
+                reader.log.is_listed.store(false, Relaxed);
+            }
+            *empty_reads < IDLE_READS
+        });
+    }
+
+    fn report(&self, state: &mut State<K, V>, reader: &Reader) {
+        reader.log.drain(|block| state.order.touch(block, (&self.table, &state.ids)));
+    }
+}
