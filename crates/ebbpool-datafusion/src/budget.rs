@@ -61,7 +61,7 @@ impl Budget {
         Arc::new(TaskPool::new(self.manager.heap(), self.id, name))
     }
 
-    /// A runtime whose memory pool and Parquet metadata cache are in this budget.
+    /// A runtime whose memory pool, and caches of footers, statistics and listings, are in this budget.
     /// [`session`](Self::session) has one, and also plans and admits its queries.
     pub fn runtime(&self) -> RuntimeEnvBuilder {
         self.adopt(RuntimeEnvBuilder::new())

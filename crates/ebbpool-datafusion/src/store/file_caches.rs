@@ -3,16 +3,20 @@
 use std::sync::{Arc, Weak};
 
 use datafusion::execution::cache::Cache;
-use datafusion::execution::cache::cache_manager::{CacheManagerConfig, ListFilesCache};
-use datafusion::execution::cache::default_cache::DefaultCache;
+use datafusion::execution::cache::cache_manager::{
+    CacheManagerConfig, CachedFileMetadataEntry, DEFAULT_FILE_STATISTICS_MEMORY_LIMIT,
+    DEFAULT_METADATA_CACHE_LIMIT, ListFilesCache,
+};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::object_store::ObjectMeta;
 use datafusion::object_store::path::Path;
 use ebbpool::MemoryManager;
 use ebbpool_sync::Mutex;
 
-use super::footers::Footers;
+use super::metadata::MetadataCache;
 use super::objects::same_version;
+
+type Footers = MetadataCache<Path, CachedFileMetadataEntry>;
 
 #[derive(Debug, Default)]
 pub(crate) struct FileCaches {
@@ -29,16 +33,21 @@ struct Listings {
 }
 
 impl FileCaches {
-    /// Gives a runtime that is being built a cache of footers in the budget.
+    /// Gives a runtime that is being built caches in the budget. It keeps a cache of statistics or
+    /// listings that the user has supplied.
     pub(crate) fn install(&self, config: &mut CacheManagerConfig, manager: &MemoryManager) {
-        let footers = Arc::new(Footers::new(manager));
+        let footers =
+            Arc::new(Footers::new(manager, "file metadata", Some(DEFAULT_METADATA_CACHE_LIMIT)));
         add(&mut self.footers.lock(), &footers);
         config.file_metadata_cache = Some(footers);
 
-        // DataFusion would make the same cache, but out of our reach.
-        let limit = config.list_files_cache_limit;
-        let listings =
-            config.list_files_cache.get_or_insert_with(|| Arc::new(DefaultCache::new(limit)));
+        let limit = Some(DEFAULT_FILE_STATISTICS_MEMORY_LIMIT);
+        let statistics = || Arc::new(MetadataCache::new(manager, "file statistics", limit)) as _;
+        config.file_statistics_cache.get_or_insert_with(statistics);
+
+        // Nothing checks a listing, so DataFusion's limit on them holds even when it is the default.
+        let listings = || Arc::new(MetadataCache::new(manager, "file listings", None)) as _;
+        let listings = config.list_files_cache.get_or_insert_with(listings);
         self.track(listings);
     }
 
@@ -76,7 +85,7 @@ impl FileCaches {
     pub(super) fn forget_other_footers(&self, seen: &ObjectMeta) {
         let caches = live(&self.footers.lock());
         for footers in caches {
-            footers.remove_if(&seen.location, |known| !same_version(known, seen));
+            footers.remove_if(&seen.location, |known| !same_version(&known.meta, seen));
         }
     }
 }

@@ -3,7 +3,7 @@
 mod blocks;
 mod chunks;
 mod file_caches;
-mod footers;
+mod metadata;
 mod objects;
 mod pinning;
 mod ranges;

@@ -360,3 +360,40 @@ async fn a_limit_on_the_metadata_cache_is_kept() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn listings_and_statistics_are_charged_expire_and_give_way() -> Result<()> {
+    let Rig { budget, inner, .. } = Rig::cold().await?;
+    let context = budget.session()?;
+    context.register_object_store(ObjectStoreUrl::parse("spy://a")?.as_ref(), inner);
+    collect(&context, "copy (select 1 as n) to 'spy://a/t/1.parquet'").await?;
+    let create = "create external table t stored as parquet location 'spy://a/t/'";
+    let caches = Arc::clone(&context.runtime_env().cache_manager);
+    let (listings, statistics) =
+        (caches.get_list_files_cache().unwrap(), caches.get_file_statistic_cache().unwrap());
+    let charged = || {
+        let caches = budget.manager().snapshot().caches;
+        ["file listings", "file statistics"]
+            .map(|name| caches.iter().any(|cache| cache.name == name && cache.bytes > 0))
+    };
+
+    collect(&context, create).await?;
+    collect(&context, "select sum(n) from t").await?;
+    assert_eq!(charged(), [true; 2]);
+    MemoryConsumer::new("join").register(&budget.memory_pool("query")).try_grow(MIB as usize)?;
+    assert_eq!(charged(), [false; 2]);
+
+    collect(&context, "select sum(n) from t").await?;
+    let of_table = || listings.list_entries().into_iter().find(|(key, _)| key.table.is_some());
+    let (key, listing) = of_table().unwrap();
+    assert!(!statistics.is_empty());
+    collect(&context, "drop table t").await?;
+    assert!(of_table().is_none());
+
+    for (seconds, is_kept) in [(3600, true), (0, false)] {
+        listings.update_cache_ttl(Some(std::time::Duration::from_secs(seconds)));
+        listings.put(&key, listing.value.clone());
+        assert_eq!(listings.get(&key).is_some(), is_kept);
+    }
+    Ok(())
+}

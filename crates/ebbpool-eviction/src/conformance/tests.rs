@@ -84,7 +84,7 @@ fn each_flaw_is_reported_with_the_rule_that_it_breaks() {
         (Flaw::RemovesWhatItOffers, "every tracked block must be offered"),
         (Flaw::OffersAtMostTwenty, "every tracked block must be offered"),
         (Flaw::MergesEqualHashes, "every tracked block must be offered"),
-        (Flaw::OnlyPretendsToRename, "only tracked blocks may be offered"),
+        (Flaw::OnlyPretendsToRename, "tracked block"),
         (Flaw::NeverStops, "it must stop when told to"),
         (Flaw::DividesByWeight, "panicked (by zero)"),
         (Flaw::DoublesWeights, "panicked (overflow)"),

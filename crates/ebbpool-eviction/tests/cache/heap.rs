@@ -1,6 +1,6 @@
 //! The memory that is really allocated, against what is charged.
 
-use ebbpool_eviction::UnrollError;
+use ebbpool_eviction::{Cache, UnrollError};
 
 use crate::support::Budget;
 
@@ -23,4 +23,33 @@ fn a_leftover_frees_plain_items_as_they_are_taken() {
         kept = Some(rows);
     });
     assert!(budget.storage() <= 2 * MIB && held as u64 <= 2 * MIB * 11 / 10, "{held} B");
+}
+
+#[test]
+fn blocks_that_weigh_nothing_do_not_outgrow_the_budget() {
+    let writes: [fn(&Cache<u32, ()>, u32); 3] = [
+        |cache, key| cache.insert_weighted(key, (), 0).unwrap(),
+        |cache, key| drop(cache.get_or_load_weighted(key, 0, || Ok::<_, ()>(())).unwrap()),
+        |cache, key| cache.reserve(key).commit((), 0).unwrap(),
+    ];
+    for write in writes {
+        let budget = Budget::new(MIB);
+        let cache = budget.lru();
+        let (held, _) = allocated(|| (0..30_000).for_each(|key| write(&cache, key)));
+        assert!(held as u64 <= MIB * 11 / 10, "{held} B");
+    }
+}
+
+#[test]
+fn an_empty_cache_is_small_even_if_it_was_once_large() {
+    let budget = Budget::new(100 * MIB);
+    for (blocks, limit) in [(0, 3 << 10), (1, 12 << 10), (20_000, 50 << 10)] {
+        let mut kept = None;
+        let (held, _) = allocated(|| {
+            let cache = kept.insert(budget.lru::<u64, Vec<u8>>());
+            (0..blocks).for_each(|key| cache.insert(key, vec![0; 16]).unwrap());
+            cache.clear();
+        });
+        assert!(held <= limit, "{held} B after {blocks} blocks");
+    }
 }

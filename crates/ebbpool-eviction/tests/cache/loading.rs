@@ -1,9 +1,11 @@
 //! One load per key, and room before the load.
 
+use std::cell::Cell;
 use std::error::Error;
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::task::Poll;
 use std::thread;
 use std::time::Duration;
 
@@ -83,6 +85,41 @@ fn one_waiter_takes_over_from_a_loader_that_fails_panics_or_is_dropped() {
         assert_eq!((loads.into_inner(), budget.storage()), (1, 200), "{fate}");
         budget.work().try_grow(200).unwrap();
     }
+}
+
+#[test]
+fn callers_load_side_by_side_after_two_failures_or_one_refusal() {
+    for (is_refused, expected) in [(false, &[1, 1, 8][..]), (true, &[1, 9])] {
+        let budget = Budget::new(10);
+        let cache: Bytes = budget.lru();
+        let (round, started) = (Cell::new(0), Cell::new(0));
+        let loader = || async {
+            started.update(|count| count + 1);
+            let began = round.get();
+            poll_fn(|_| if round.get() > began { Poll::Ready(()) } else { Poll::Pending }).await;
+            if is_refused { Ok(vec![0; 100]) } else { Err(()) }
+        };
+        let mut calls: Vec<_> =
+            (0..10).map(|_| Box::pin(cache.get_or_load_async(1, loader()))).collect();
+        for &loaders in expected.iter().chain(&[0]) {
+            calls.retain_mut(|call| call.now_or_never().is_none());
+            assert_eq!(started.take(), loaders);
+            round.update(|round| round + 1);
+        }
+        assert!(calls.is_empty());
+    }
+}
+
+#[test]
+fn a_loader_that_fails_does_not_keep_the_one_beside_it_from_being_cached() {
+    let budget = Budget::new(1000);
+    let cache: Bytes = budget.lru();
+    let loader = || {
+        assert!(cache.get_or_load(1, || Err(())).is_err());
+        Ok::<_, ()>(vec![1])
+    };
+    drop(cache.get_or_load(1, loader).unwrap());
+    assert!(cache.contains(&1));
 }
 
 #[test]

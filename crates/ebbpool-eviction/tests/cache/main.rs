@@ -3,11 +3,14 @@
 mod disk;
 mod disk_index;
 mod eviction;
+mod expiry;
 mod faulty;
 mod heap;
 mod loading;
 mod memory;
 mod model;
+mod ordering;
+mod scale;
 mod stress;
 mod support;
 mod unrolling;

@@ -1,0 +1,167 @@
+//! Time to live and time to idle, on a clock that the tests move.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use ebbpool_eviction::Departure::{Evicted, Expired};
+use ebbpool_eviction::StorageLevel::{DiskOnly, MemoryAndDisk, MemoryOnly};
+use ebbpool_eviction::{Cache, CacheBuilder, Expiry, Lru, RawBytes};
+
+use crate::support::{Budget, Bytes, Heard, disk, fill, resident};
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+#[derive(Clone, Default)]
+struct Time {
+    seconds: Arc<AtomicU64>,
+    reads: Arc<AtomicU64>,
+}
+
+impl Time {
+    fn builder(&self, budget: &Budget) -> CacheBuilder<u32, Vec<u8>> {
+        let (start, time) = (Instant::now(), self.clone());
+        Cache::builder(budget, Lru::default()).time_source(move || {
+            time.reads.fetch_add(1, SeqCst);
+            start + seconds(time.seconds.load(SeqCst))
+        })
+    }
+
+    fn set(&self, now: u64) {
+        self.seconds.store(now, SeqCst);
+    }
+}
+
+#[test]
+fn no_call_finds_an_expired_block_wherever_it_is() {
+    let finds: [fn(&Bytes) -> bool; 8] = [
+        |cache| cache.fetch(&1).unwrap().is_some(),
+        |cache| cache.fetch_parts(&1).is_some(),
+        |cache| cache.contains(&1),
+        |cache| cache.remove(&1),
+        |cache| !cache.insert_if_absent(1, vec![9], 1).unwrap(),
+        |cache| cache.get_or_load(1, || Ok::<_, ()>(vec![9])).unwrap()[0] == 1,
+        |cache| {
+            cache.get(&1).or(cache.peek(&1)).or(cache.iter().next()).is_some() || cache.contains(&1)
+        },
+        |cache| {
+            let mut is_judged = false;
+            cache.retain(|_, _| (is_judged = true, true).1);
+            is_judged
+        },
+    ];
+    for (index, find) in finds.into_iter().enumerate() {
+        for (level, is_squeezed) in [(MemoryOnly, false), (MemoryAndDisk, true), (DiskOnly, false)]
+        {
+            for now in [9, 10] {
+                let (budget, time) = (Budget::new(1000), Time::default());
+                let cache =
+                    time.builder(&budget).time_to_live(seconds(10)).disk(disk(), RawBytes).build();
+                fill(&cache.with_level(level), [1], 100);
+                budget.squeeze(if is_squeezed { 1000 } else { 0 });
+                time.set(now);
+                assert_eq!(find(&cache), now < 10, "call {index}, {level:?}, at {now} s");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_use_extends_the_idle_time_but_not_the_life() {
+    let (budget, time) = (Budget::new(1000), Time::default());
+    let cache = time.builder(&budget).time_to_idle(seconds(5)).time_to_live(seconds(12)).build();
+    fill(&cache, [1, 2], 100);
+    for (now, expected) in [(4, &[1, 2][..]), (8, &[1]), (11, &[1]), (12, &[])] {
+        time.set(now);
+        drop(cache.get(&1));
+        assert_eq!(cache.iter().count(), expected.len());
+        assert_eq!(resident(&cache, 0..3), expected, "at {now} s");
+    }
+}
+
+#[test]
+fn idle_time_follows_a_block_to_disk_and_back() {
+    let (budget, time) = (Budget::new(1000), Time::default());
+    let cache = time.builder(&budget).time_to_idle(seconds(5)).disk(disk(), RawBytes).build();
+    fill(&cache, [1], 100);
+    for now in [4, 12, 20] {
+        budget.squeeze(1000);
+        time.set(now);
+        assert!(cache.fetch(&1).unwrap().is_some(), "at {now} s");
+        time.set(now + 4);
+        assert!(cache.get(&1).is_some());
+    }
+    time.set(29);
+    cache.remove_expired();
+    assert_eq!((cache.len(), cache.stats().disk_blocks), (0, 0));
+}
+
+#[test]
+fn each_way_of_writing_takes_its_own_expiry_and_starts_it_anew() {
+    let (budget, time) = (Budget::new(10_000), Time::default());
+    let cache = time.builder(&budget).time_to_live(seconds(100)).build();
+    let brief = cache.with_expiry(Expiry::NEVER.time_to_live(seconds(10)));
+    fill(&cache, [0, 1], 1);
+    fill(&cache.with_expiry(Expiry::NEVER), [5], 1);
+    time.set(5);
+    brief.insert(1, vec![]).unwrap();
+    brief.unroll(2, [2]).unwrap();
+    brief.reserve(3).commit(vec![], 1).unwrap();
+    time.set(0);
+    drop(brief.get_or_load(4, || Ok::<_, ()>((time.set(5), vec![]).1)).unwrap());
+    for (now, expected) in [(14, &[0, 1, 2, 3, 4, 5][..]), (15, &[0, 5]), (1 << 32, &[5])] {
+        time.set(now);
+        assert_eq!(resident(&cache, 0..6), expected);
+    }
+}
+
+#[test]
+fn expired_blocks_are_evicted_first_and_never_written() {
+    let (budget, time, heard) = (Budget::new(400), Time::default(), Heard::default());
+    let cache = time.builder(&budget).listener(heard.listener()).disk(disk(), RawBytes).build();
+    fill(&cache, [0, 1], 100);
+    fill(&cache.with_expiry(Expiry::NEVER.time_to_idle(seconds(10))), [2, 3], 100);
+    time.set(9);
+    drop(cache.get(&2));
+    time.set(10);
+    budget.squeeze(200);
+    assert_eq!(heard.take(), [(3, Expired), (0, Evicted)]);
+    assert_eq!((cache.stats().expirations, cache.stats().disk_writes), (1, 1));
+}
+
+#[test]
+fn expired_blocks_go_before_the_older_blocks_of_another_cache() {
+    let (budget, time) = (Budget::new(1000), Time::default());
+    let (lasting, brief): (Bytes, _) =
+        (budget.lru(), time.builder(&budget).time_to_live(seconds(1)).build());
+    fill(&lasting, 0..6, 100);
+    fill(&brief, 0..5, 100);
+    time.set(1);
+    budget.squeeze(600);
+    assert_eq!((lasting.len(), brief.len()), (4, 0));
+}
+
+#[test]
+fn inserts_keep_expired_blocks_from_piling_up_and_a_handle_outlasts_its_block() {
+    let (budget, time) = (Budget::new(1 << 20), Time::default());
+    let cache = time.builder(&budget).time_to_live(seconds(10)).build();
+    fill(&cache, [1000], 7);
+    let pinned = cache.get(&1000).unwrap();
+    for key in 0..1000 {
+        time.set(key.into());
+        fill(&cache, [key], 1);
+    }
+    assert_eq!((cache.len(), budget.storage(), pinned.len()), (10, 17, 7));
+}
+
+#[test]
+fn a_cache_without_expiry_never_reads_its_clock_again() {
+    let (budget, time) = (Budget::new(1000), Time::default());
+    let cache = time.builder(&budget).build();
+    fill(&cache, 0..20, 100);
+    assert!(cache.get(&19).is_some() && cache.remove(&18) && cache.iter().count() == 9);
+    budget.squeeze(1000);
+    assert_eq!(time.reads.load(SeqCst), 1);
+}
