@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 
 use super::{State, Store};
 use crate::BlockId;
-use crate::table::{Guess, KeyHash, Pin, Reader};
+use crate::table::Pin;
 
 /// A cached value, pinned in memory.
 ///
@@ -25,39 +25,11 @@ unsafe impl<K: Send + Sync, V: Send + Sync> Send for Handle<K, V> {}
 // SAFETY: as above.
 unsafe impl<K: Send + Sync, V: Send + Sync> Sync for Handle<K, V> {}
 
-/// The only ways to make a handle, so that its pin is always from its own store's table.
 impl<K, V> Store<K, V> {
-    /// See [`Table::guess`](crate::table::Table::guess).
-    #[inline(always)]
-    pub(super) fn guess(
-        &self,
-        reader: &Reader,
-        hash: KeyHash,
-        is_hit: bool,
-    ) -> Guess<Handle<K, V>> {
-        match self.table.guess(reader, hash, is_hit) {
-            Guess::Pinned(pin) => {
-                Guess::Pinned(Handle { pin: ManuallyDrop::new(pin), store: self.into() })
-            }
-            Guess::Absent => Guess::Absent,
-            Guess::Unsure => Guess::Unsure,
-        }
-    }
-
-    /// See [`Table::try_pin`](crate::table::Table::try_pin).
-    pub(super) fn try_pin(
-        &self,
-        reader: &Reader,
-        block: (BlockId, KeyHash),
-        is_hit: bool,
-    ) -> Option<Handle<K, V>> {
-        let pin = ManuallyDrop::new(self.table.try_pin(reader, block, is_hit)?);
-        Some(Handle { pin, store: self.into() })
-    }
-
     /// Pins a cached block.
     pub(crate) fn pin(&self, state: &State<K, V>, id: BlockId) -> Handle<K, V> {
-        Handle { pin: ManuallyDrop::new(self.table.pin(&state.ids, id)), store: self.into() }
+        // SAFETY: it is our table.
+        unsafe { Handle::new(self, self.table.pin(&state.ids, id)) }
     }
 
     /// Keeps a block that has been paid for, and that no key leads to, for as long as it has handles.
@@ -67,12 +39,26 @@ impl<K, V> Store<K, V> {
         block: (K, V),
         weight: u64,
     ) -> Handle<K, V> {
-        let pin = ManuallyDrop::new(self.table.add_orphan(&mut state.ids, block, weight));
-        Handle { pin, store: self.into() }
+        // SAFETY: it is our table.
+        unsafe { Handle::new(self, self.table.add_orphan(&mut state.ids, block, weight)) }
     }
 }
 
 impl<K, V> Handle<K, V> {
+    /// # Safety
+    ///
+    /// `pin` is from `store`'s table.
+    #[inline]
+    pub(super) unsafe fn new(store: &Store<K, V>, pin: Pin<K, V>) -> Self {
+        Self { pin: ManuallyDrop::new(pin), store: store.into() }
+    }
+
+    #[inline]
+    pub(super) fn into_pin(this: Self) -> Pin<K, V> {
+        // SAFETY: the handle is not dropped, so the field is not used again.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(this).pin) }
+    }
+
     #[inline]
     pub(super) fn pin(this: &Self) -> &Pin<K, V> {
         &this.pin

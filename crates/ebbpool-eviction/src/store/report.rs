@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{State, Store};
-use crate::table::{Pin, Reader};
+use crate::table::{Header, Reader};
 
 /// A log that has been found empty this many times in a row is no longer read.
 const IDLE_READS: u8 = 32;
@@ -17,19 +17,13 @@ pub(super) struct ActiveReader {
 }
 
 impl<K, V> Store<K, V> {
-    #[inline]
-    pub(super) fn record_hit(&self, reader: &Arc<Reader>, block: &Pin<K, V>) {
-        if reader.log.log_hit(block.id()) {
-            self.offer_hits(reader, block);
-        }
-    }
-
     /// Shares a sample of the blocks that are hit, and tells the evictor of a thread's hits unless
     /// that would mean waiting.
     #[cold]
-    fn offer_hits(&self, reader: &Arc<Reader>, last: &Pin<K, V>) {
+    pub(super) fn offer_hits(&self, last: &Header) {
+        let reader = self.table.reader();
         let log = &reader.log;
-        log.completed_batch().inspect(|&batch| self.table.hazards.sample(batch, last.header()));
+        log.completed_batch().inspect(|&batch| self.table.hazards.sample(batch, last));
         if self.defers_hits {
             log.is_listed.store(true, Relaxed);
         } else if let Some(mut state) = self.state.try_lock() {

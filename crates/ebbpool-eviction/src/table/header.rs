@@ -54,6 +54,11 @@ impl Word {
         self.0 & SHARED != 0
     }
 
+    #[inline]
+    pub(super) fn expires(self) -> bool {
+        self.0 & EXPIRES != 0
+    }
+
     pub(super) fn was_hit(self) -> bool {
         self.0 & HIT != 0
     }
@@ -137,17 +142,17 @@ impl Header {
         Word(self.word.load(SeqCst))
     }
 
-    /// Pins the slot if it is a cached block with this hash. Lock-free.
+    /// Pins the slot if it is a cached block with this hash, and returns its word. Lock-free.
     #[inline]
-    pub(super) fn pin(&self, Word(mut word): Word, hash: KeyHash, is_hit: bool) -> bool {
+    pub(super) fn pin(&self, Word(mut word): Word, hash: KeyHash, is_hit: bool) -> Option<Word> {
         while word & !(PINS | EXPIRES | SHARED | WATCHED | HIT) == cached(hash) {
             let pinned = with_one_more_pin(word) | if is_hit { HIT } else { 0 };
             match self.word.compare_exchange_weak(word, pinned, Acquire, Relaxed) {
-                Ok(_) => return true,
+                Ok(_) => return Some(Word(word)),
                 Err(now) => word = now,
             }
         }
-        false
+        None
     }
 
     /// Lets later hits use hazard pointers. The caller has a pin.

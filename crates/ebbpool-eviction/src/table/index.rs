@@ -77,11 +77,19 @@ impl Bucket {
     }
 }
 
-/// Bits 0..32: the number of buckets. Bits 32..64: a version, which is odd while entries move.
+/// Bits 0..32: the number of buckets. Bits 32..37: the logarithm of [`level`](Self::level), which is
+/// slow to work out. Bits 37..64: a version, which is odd while entries move.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Shape(u64);
 
+const VERSION: u64 = 1 << 37;
+
 impl Shape {
+    fn with_buckets(self, buckets: u32) -> Self {
+        let level = u64::from(buckets.next_power_of_two().ilog2());
+        Self(self.0 & !(VERSION - 1) | level << 32 | u64::from(buckets))
+    }
+
     #[inline]
     fn buckets(self) -> u32 {
         self.0 as u32
@@ -89,17 +97,17 @@ impl Shape {
 
     #[inline]
     fn is_changing(self) -> bool {
-        self.0 & 1 << 32 != 0
+        self.0 & VERSION != 0
     }
 
     fn next_version(self) -> Self {
-        Self(self.0.wrapping_add(1 << 32))
+        Self(self.0.wrapping_add(VERSION))
     }
 
     /// The number of buckets once every one has been split.
     #[inline]
     fn level(self) -> u32 {
-        self.buckets().next_power_of_two()
+        1 << (self.0 >> 32 & 31)
     }
 
     /// A number above every id in the first level.
@@ -111,7 +119,11 @@ impl Shape {
     #[inline]
     fn bucket_of(self, mask: Mask) -> u32 {
         let bucket = (mask.0 / IDS_PER_BUCKET) & (self.level() - 1);
-        if bucket < self.buckets() { bucket } else { bucket - self.level() / 2 }
+        if bucket < self.buckets() {
+            return bucket;
+        }
+        std::hint::cold_path();
+        bucket - self.level() / 2
     }
 
     /// A bucket that has yet to be split can hold only the lower half of the ids.
@@ -149,7 +161,12 @@ pub(super) struct Index {
 impl Index {
     pub(super) fn new() -> Self {
         let (overflow, overflow_lock) = Default::default();
-        Self { shape: AtomicU64::new(STEP.into()), buckets: Chunks::new(), overflow, overflow_lock }
+        Self {
+            shape: AtomicU64::new(Shape(0).with_buckets(STEP).0),
+            buckets: Chunks::new(),
+            overflow,
+            overflow_lock,
+        }
     }
 
     /// Wait-free.
@@ -253,7 +270,7 @@ impl Index {
     #[cold]
     fn resize(&self, guard: Guard<'_>, buckets: u32) {
         let old = self.shape().next_version();
-        let new = Shape(old.0 >> 32 << 32 | u64::from(buckets));
+        let new = old.with_buckets(buckets);
         // Relaxed: each store to a bucket releases it.
         self.shape.store(old.0, Relaxed);
         let half = old.level().max(new.level()) / 2;

@@ -29,7 +29,7 @@ use ebbpool_sync::HashState;
 
 use self::chunks::{CHUNK, Chunks, Guard};
 use self::hazards::{Hazards, RecordId};
-use self::header::AfterUnpin;
+use self::header::{AfterUnpin, Word};
 pub(crate) use self::header::{Busy, Header};
 pub(crate) use self::ids::Ids;
 use self::index::{Candidates, Index, Probe};
@@ -90,9 +90,9 @@ pub(crate) enum Unpinned<K, V> {
 }
 
 /// What a look-up without the lock found at its first try.
-pub(crate) enum Guess<T> {
-    /// A block with the right hash.
-    Pinned(T),
+pub(crate) enum Guess<K, V> {
+    /// A block with the right hash, and whether it expires.
+    Pinned(Pin<K, V>, bool),
     Absent,
     Unsure,
 }
@@ -145,13 +145,13 @@ impl<K, V> Table<K, V> {
 
     /// Pins the block that most likely has this hash. Lock-free.
     #[inline(always)]
-    pub(crate) fn guess(&self, reader: &Reader, hash: KeyHash, is_hit: bool) -> Guess<Pin<K, V>> {
+    pub(crate) fn guess(&self, reader: &Reader, hash: KeyHash, is_hit: bool) -> Guess<K, V> {
         let (section, record) = (reader.enter(), is_hit.then_some(reader.record));
         match self.index.probe(section.guard(), hash) {
             Probe::Likely(id)
-                if let Some(pin) = self.pin_slot(section.guard(), id, hash, record) =>
+                if let Some((pin, word)) = self.pin_slot(section.guard(), id, hash, record) =>
             {
-                Guess::Pinned(pin)
+                Guess::Pinned(pin, word.expires())
             }
             Probe::Absent => Guess::Absent,
             _ => Guess::Unsure,
@@ -170,6 +170,7 @@ impl<K, V> Table<K, V> {
         is_hit: bool,
     ) -> Option<Pin<K, V>> {
         self.pin_slot(reader.enter().guard(), id, hash, is_hit.then_some(reader.record))
+            .map(|(pin, _)| pin)
     }
 
     /// Shows `read` the lifetime of a pinned block, if it expires. `read` runs no user code.
@@ -190,23 +191,25 @@ impl<K, V> Table<K, V> {
         id: BlockId,
         hash: KeyHash,
         record: Option<RecordId>,
-    ) -> Option<Pin<K, V>> {
+    ) -> Option<(Pin<K, V>, Word)> {
         let (header, slot) = self.slots.get(guard, id)?;
         let word = header.load();
-        let pinned = if word.is_shared(hash)
+        let (slot, word) = if word.is_shared(hash)
             && let Some(hazard) = record.and_then(|record| self.hazards.protect(record, id))
         {
-            if header.load().is_shared(hash) {
+            let word = header.load();
+            if word.is_shared(hash) {
                 // SAFETY: those are the two steps.
-                return Some(unsafe { Pin::protected(id, slot, hazard) });
+                return Some((unsafe { Pin::protected(id, slot, hazard) }, word));
             }
             // A pin that was counted for us is on the id's present slot, which may be in a new chunk.
-            hazard.clear().then(|| self.slots.get(guard, id).expect("the slot is pinned").1)
+            let (header, slot) = hazard.clear().then(|| self.slots.get(guard, id))??;
+            (slot, header.load())
         } else {
-            header.pin(word, hash, record.is_some()).then_some(slot)
+            (slot, header.pin(word, hash, record.is_some())?)
         };
         // SAFETY: we have added a pin, or have been given one for our hazard pointer.
-        pinned.map(|slot| unsafe { Pin::counted(id, slot) })
+        Some((unsafe { Pin::counted(id, slot) }, word))
     }
 }
 
@@ -226,7 +229,7 @@ impl<K, V> Table<K, V> {
     /// Pins a cached block.
     pub(crate) fn pin(&self, ids: &Ids, id: BlockId) -> Pin<K, V> {
         let hash = self.header(ids, id).hash();
-        self.pin_slot(ids.guard(), id, hash, None).expect("the block is cached")
+        self.pin_slot(ids.guard(), id, hash, None).expect("the block is cached").0
     }
 
     /// The id of `key`'s block.
