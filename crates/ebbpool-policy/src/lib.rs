@@ -19,7 +19,6 @@
 mod elastic;
 mod fraction;
 mod layout;
-mod offer;
 mod policy;
 mod static_split;
 mod unified;
@@ -27,7 +26,6 @@ mod unified;
 pub use elastic::Elastic;
 pub use fraction::FractionError;
 pub use layout::Layout;
-pub use offer::Offer;
 pub use policy::{Claim, Load, Policy, Terms};
 pub use static_split::Static;
 pub use unified::Unified;

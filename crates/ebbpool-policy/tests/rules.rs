@@ -1,6 +1,6 @@
 //! The rules, checked on figures worked out by hand.
 
-use ebbpool_policy::{Claim, Elastic, Layout, Load, Offer, Policy, Static, Terms, Unified};
+use ebbpool_policy::{Claim, Elastic, Layout, Load, Policy, Static, Terms, Unified};
 
 const MIB: u64 = 1 << 20;
 
@@ -94,40 +94,4 @@ fn elastic_gives_up_the_protected_region_only_when_nothing_can_spill() {
     assert_eq!(protected(Claim::new(600)), 500);
     assert_eq!(protected(last_resort(Claim::new(600))), 0);
     assert_eq!(protected(last_resort(spillable(500, 100))), 500);
-}
-
-const OFFER: Offer =
-    Offer { below_cap: 400, below_floor: 150, below_limit: 600, free: 100, unprotected: 300 };
-
-#[test]
-fn eviction_covers_the_gap_within_the_terms() {
-    assert_eq!([100, 101, 400, u64::MAX].map(|bytes| OFFER.eviction(bytes)), [0, 1, 300, 300]);
-    assert_eq!(Offer { below_limit: 150, ..OFFER }.eviction(400), 50);
-    assert_eq!(Offer { free: -50, ..OFFER }.eviction(100), 150);
-}
-
-#[test]
-fn acquire_waits_only_below_the_floor() {
-    assert_eq!(OFFER.partial_grant(100), Some(100));
-    assert_eq!(OFFER.partial_grant(101), None);
-    assert_eq!(Offer { free: 150, ..OFFER }.partial_grant(999), Some(150));
-    assert_eq!(Offer { free: 500, ..OFFER }.partial_grant(999), Some(400));
-    assert_eq!(Offer { free: -1, below_floor: 0, ..OFFER }.partial_grant(1), Some(0));
-    assert!(OFFER.covers(100) && !OFFER.covers(101));
-}
-
-#[test]
-fn the_shortfall_is_what_eviction_cannot_supply() {
-    assert_eq!(OFFER.shortfall(400, u64::MAX), 0);
-    assert_eq!(OFFER.shortfall(401, u64::MAX), 1);
-    assert_eq!(OFFER.shortfall(400, 120), 180);
-    assert_eq!(Offer { below_limit: -10, ..OFFER }.shortfall(50, u64::MAX), 60);
-}
-
-#[test]
-fn the_cap_divides_a_request_into_what_fits_and_the_excess() {
-    let parts = |offer: Offer, bytes| (offer.within_cap(bytes), offer.excess(bytes));
-    assert_eq!(parts(OFFER, 300), (300, 0));
-    assert_eq!(parts(OFFER, 450), (400, 50));
-    assert_eq!(parts(Offer { below_cap: -20, ..OFFER }, 50), (0, 70));
 }

@@ -14,35 +14,48 @@
 //! # Ok::<(), ebbpool_pool::Error>(())
 //! ```
 
-// A request passes through up to three tiers, each slower and better informed than the last:
-//
-// 1. `accounting::lease`: plain loads and stores on the reservation's own cache line.
-// 2. `accounting::book`: compare-and-swap on the pool's and the task's words.
-// 3. `request`: exact figures under the `arbiter`, then eviction, spilling and waiting.
-
 #![forbid(unsafe_code)]
 
-mod accounting;
-mod arbiter;
-mod blocking;
-mod builder;
-mod pool;
-mod report;
-mod request;
-mod reservation;
-mod spill;
-mod storage;
-mod task;
+// The layers, from the bottom up. Each uses only those before it, and those before `engine` never
+// take the pool's lock: they return what should happen next.
 
-pub use accounting::{MAX_BUDGET, Usage};
-pub use blocking::Job;
-pub use builder::{DEFAULT_DEADLINE, PoolBuilder};
-pub use pool::{Mode, Pool};
-pub use report::{
-    Activity, ByteSize, CacheSnapshot, ConsumerSnapshot, Error, ErrorKind, Evictions, Holder,
-    Snapshot, TaskSnapshot,
+mod stats;
+
+mod error;
+
+mod ledger;
+
+mod rules;
+
+mod need;
+
+mod task_counter;
+
+mod lease;
+
+mod consumer;
+
+mod wait_queue;
+
+mod spill;
+
+mod storage;
+
+mod hook;
+
+mod engine;
+
+mod api;
+
+pub use api::{
+    Account, DEFAULT_DEADLINE, Pool, PoolBuilder, Reservation, Spill, SpillGuard, SpillRequest,
+    SpillRequests, Spillable, Task, TaskBuilder, Within,
 };
-pub use reservation::{Reservation, Within};
-pub use spill::{BoxError, Spill, SpillGuard, SpillRequest, SpillRequests, Spillable};
-pub use storage::{Account, Demand, Purpose, Reclaim};
-pub use task::{Task, TaskBuilder};
+pub use error::{BoxError, Error, ErrorKind};
+pub use hook::Job;
+pub use ledger::MAX_BUDGET;
+pub use stats::{
+    Activity, ByteSize, CacheSnapshot, ConsumerSnapshot, Evictions, Holder, Mode, Snapshot,
+    TaskSnapshot, Usage,
+};
+pub use storage::{Demand, Purpose, Reclaim};

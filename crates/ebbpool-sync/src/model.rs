@@ -48,13 +48,16 @@ impl Futex {
 pub struct AsymmetricFence(());
 
 impl AsymmetricFence {
+    /// The same as the default.
+    pub const ORDINARY: Self = Self(());
+
     /// The side that runs often.
     pub fn light(self) {
         atomic::fence(SeqCst);
     }
 
     /// The side that runs rarely.
-    pub fn heavy(self) {
+    pub fn heavy(&mut self) {
         atomic::fence(SeqCst);
     }
 }

@@ -1,6 +1,8 @@
-use super::{AccountState, Haul, Purpose};
-use crate::Evictions;
-use crate::accounting::Ledger;
+//! What the pool asks of a cache.
+
+use super::{AccountState, Purpose};
+use crate::ledger::Ledger;
+use crate::stats::Evictions;
 
 /// How a cache gives memory back to its pool.
 ///
@@ -30,7 +32,20 @@ pub struct Demand<'a> {
     pub(super) may_write: bool,
     pub(super) account: &'a AccountState,
     pub(super) ledger: &'a Ledger,
-    pub(super) haul: &'a mut Haul,
+    pub(super) progress: &'a mut Progress,
+}
+
+/// What an eviction has come to so far.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The bytes of the victims that are gone.
+    pub(super) bytes: u64,
+    /// The storage that must still be there, with no other eviction's claim on it, for this one to
+    /// start; 0 if nothing is protected.
+    pub(super) precondition: u64,
+    /// The storage that it has claimed.
+    pub(super) claimed: u64,
+    pub(super) is_overtaken: bool,
 }
 
 impl Demand<'_> {
@@ -52,7 +67,13 @@ impl Demand<'_> {
     #[inline]
     #[must_use = "victims have to be spared if this is false"]
     pub fn confirm(&mut self, bytes: u64) -> bool {
-        self.haul.confirm(self.ledger, bytes)
+        let Progress { precondition, claimed, is_overtaken, .. } = self.progress;
+        if *precondition > 0 && !*is_overtaken {
+            let bytes = bytes.min(self.ledger.storage());
+            *is_overtaken = self.ledger.start_evicting(bytes) < *precondition && *claimed == 0;
+            *claimed += bytes;
+        }
+        !*is_overtaken
     }
 
     /// Hands the bytes of `blocks` dropped blocks straight to the request that needs them.
@@ -63,8 +84,8 @@ impl Demand<'_> {
     #[track_caller]
     pub fn repay(&mut self, bytes: u64, blocks: u64) {
         self.account.debit(Purpose::Block, bytes);
-        self.haul.bytes += bytes;
-        self.account.counts.evictions.add(Evictions { blocks, bytes });
+        self.progress.bytes += bytes;
+        self.account.count_evictions(Evictions { blocks, bytes });
     }
 }
 

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use ebbpool_policy::Elastic;
-use ebbpool_pool::ErrorKind::{Exhausted, OverBudget, OverLimit, Timeout};
+use ebbpool_pool::ErrorKind::{Exhausted, OverBudget, OverCap, OverLimit, Timeout};
 use ebbpool_pool::{Error, Pool, Task};
 use futures::executor::block_on;
 
-use crate::support::{Call, Checked, Shelf, holding, kind, pool, pool_with, sorter};
+use crate::support::{
+    Call, Checked, Shelf, holding, impatient, kind, pool, pool_with, sorter, unified,
+};
 
 fn admit(pool: &Pool, minimum: u64) -> impl Future<Output = Result<Task, Error>> + use<> {
     pool.task_builder("admitted").admit(minimum)
@@ -42,38 +44,12 @@ fn an_admitted_task_can_grow_past_its_guarantee() {
 }
 
 #[test]
-fn tasks_start_in_order_and_after_running_tasks_are_served() {
-    let pool = pool_with(1000, Elastic::default());
-    let mut hog = pool.holder("hog", 1000);
-    let mut large = Call::waiting(admit(&pool, 300));
-    let mut small = Call::waiting(admit(&pool, 10));
-    let mut running = pool.holder("running", 0);
-    let running = Call::waiting(running.grow_async(100));
-    hog.shrink(399);
-    large.still_waits();
-    small.still_waits();
-    running.ends().unwrap();
-    hog.shrink(11);
-    let _tasks = (large.ends().unwrap(), small.ends().unwrap());
-}
-
-#[test]
 fn a_task_that_gives_up_its_place_lets_the_next_start() {
     let pool = pool();
     let _hog = pool.holder("hog", 900);
     let (large, small) = (Call::waiting(admit(&pool, 300)), Call::waiting(admit(&pool, 10)));
     drop(large);
     small.ends().unwrap();
-}
-
-#[test]
-fn a_minimum_above_the_present_share_waits_for_tasks_to_end() {
-    let pool = pool();
-    let other = sorter(&pool.task("other"), "sort", 10);
-    let call = Call::waiting(admit(&pool, 800));
-    assert_eq!(other.size(), 10);
-    drop(other);
-    call.ends().unwrap();
 }
 
 #[test]
@@ -110,4 +86,42 @@ fn a_waiter_is_served_from_the_guarantee_that_its_sibling_gives_back() {
     sibling.shrink(100);
     call.ends().unwrap();
     older.still_waits();
+}
+
+#[test]
+fn tasks_start_in_order_and_holders_are_not_kept_waiting_for_them() {
+    let pool = pool_with(1000, Elastic::default());
+    let (mut hog, mut running) = (pool.holder("hog", 900), pool.holder("running", 50));
+    let mut large = Call::waiting(admit(&pool, 300));
+    let mut small = Call::waiting(admit(&pool, 10));
+    running.try_grow(50).unwrap();
+    hog.shrink(200);
+    large.still_waits();
+    small.still_waits();
+    hog.shrink(110);
+    let _tasks = (small.ends().unwrap(), large.ends().unwrap());
+}
+
+#[test]
+fn a_minimum_that_is_free_is_not_held_to_a_share() {
+    let pool = pool();
+    let _idle = pool.holder("idle", 1);
+    Call::started(admit(&pool, 800)).ends().unwrap();
+}
+
+#[test]
+fn a_minimum_that_no_release_could_serve_fails_at_once_and_holds_up_nobody() {
+    let pool = pool_with(1000, unified(0.5));
+    let (_cache, _idle) = (Shelf::new(&pool, "cache", &[10; 100]), pool.holder("idle", 1));
+    assert_eq!(kind(Call::started(admit(&pool, 600)).ends()), OverCap);
+    Call::started(admit(&pool, 10)).ends().unwrap();
+}
+
+#[test]
+fn an_admission_that_has_waited_spills_idle_operators_and_takes_protected_cache() {
+    let pool = impatient(Elastic::default());
+    let _cache = Shelf::new(&pool, "cache", &[100; 5]);
+    let (sort, _idle) = (sorter(&pool.task("query"), "sort", 400), pool.holder("idle", 1));
+    let _task = Call::started(admit(&pool, 900)).ends().unwrap();
+    assert_eq!((sort.size(), pool.held()), (0, (901, 0)));
 }

@@ -6,7 +6,7 @@ use ebbpool_policy::Static;
 use ebbpool_pool::ErrorKind::{Exhausted, Invalid, OverBudget, OverCap};
 use ebbpool_pool::MAX_BUDGET;
 
-use crate::support::{Call, Shelf, kind, pool, pool_with, sorter, unified};
+use crate::support::{Call, Shelf, kind, operator, pool, pool_with, sorter, unified};
 
 #[test]
 fn memory_that_exists_already_is_recorded_as_debt() {
@@ -33,18 +33,6 @@ fn debt_is_paid_from_protected_storage_without_io() {
     memory.force_grow(400).unwrap();
     assert_eq!((pool.held(), pool.usage().debt), ((1050, 0), 50));
     assert_eq!(cache.writes.load(SeqCst), 0);
-}
-
-#[test]
-fn blocks_that_were_pinned_pay_the_debt_for_the_next_request() {
-    let pool = pool_with(1000, unified(0.5));
-    let cache = Shelf::new(&pool, "cache", &[100; 5]);
-    let (mut debtor, mut other) = (pool.holder("debtor", 0), pool.holder("other", 0));
-    cache.pin();
-    debtor.force_grow(650).unwrap();
-    cache.unpin();
-    other.try_grow(50).unwrap();
-    assert_eq!(pool.held(), (700, 300));
 }
 
 #[test]
@@ -82,19 +70,6 @@ fn a_larger_budget_serves_waiters() {
 }
 
 #[test]
-fn a_smaller_budget_evicts_and_then_shows_debt_that_spills_pay() {
-    let pool = pool_with(1000, unified(0.5));
-    let _cache = Shelf::new(&pool, "cache", &[100; 4]);
-    let _sort = sorter(&pool.task("query"), "sort", 600);
-    pool.resize(700).unwrap();
-    assert_eq!((pool.held(), pool.layout().protected), ((600, 100), 350));
-    pool.resize(400).unwrap();
-    assert_eq!((pool.held(), pool.usage().debt), ((600, 0), 200));
-    pool.holder("late", 0).grow(100).unwrap();
-    assert_eq!(pool.usage().debt, 0);
-}
-
-#[test]
 fn a_smaller_budget_fails_waiters_that_no_longer_fit() {
     let pool = pool();
     let _hog = pool.holder("hog", 1000);
@@ -125,4 +100,72 @@ fn a_forced_grow_fails_a_sibling_that_it_takes_past_the_cap() {
     let call = Call::waiting(waiting.grow_async(100));
     forced.force_grow(300).unwrap();
     assert_eq!(kind(call.ends()), OverCap);
+}
+
+#[test]
+fn a_smaller_budget_evicts_and_then_spills_the_largest_until_it_fits() {
+    let pool = pool_with(1000, unified(0.2));
+    let _cache = Shelf::new(&pool, "cache", &[100; 2]);
+    let sorts = [500, 200, 100].map(|bytes| sorter(&pool.task("query"), "sort", bytes));
+    pool.resize(900).unwrap();
+    assert_eq!((pool.held(), pool.layout().protected), ((800, 100), 180));
+    pool.resize(250).unwrap();
+    assert_eq!((sorts.each_ref().map(|sort| sort.size()), pool.held()), ([0, 0, 100], (100, 0)));
+}
+
+#[test]
+fn a_forced_grow_spills_an_idle_operator_and_passes_over_one_that_frees_nothing() {
+    let pool = pool();
+    let _spent = operator(&pool.task("spent"), "spent", 600, |_, _| Ok(()));
+    let sort = sorter(&pool.task("query"), "sort", 300);
+    let mut debtor = pool.holder("debtor", 0);
+    debtor.force_grow(200).unwrap();
+    assert_eq!((sort.size(), pool.usage().debt), (0, 0));
+}
+
+#[test]
+fn a_busy_operator_pays_the_debt_when_it_next_locks_unless_that_has_been_paid() {
+    for is_paid in [false, true] {
+        let pool = pool();
+        let mut sort = sorter(&pool.task("query"), "sort", 900);
+        let guard = sort.lock().unwrap();
+        pool.resize(500).unwrap();
+        drop(guard);
+        if is_paid {
+            pool.resize(1000).unwrap();
+        }
+        assert_eq!((sort.lock().unwrap().spills, pool.usage().debt), (usize::from(!is_paid), 0));
+    }
+}
+
+#[test]
+fn operators_on_their_own_threads_are_asked_in_turn_until_the_debt_is_paid() {
+    let pool = pool();
+    let [mut large, mut small] = [600, 400].map(|bytes| pool.holder("query", bytes));
+    let [mut first, mut second] = [&mut large, &mut small].map(|memory| memory.spill_requests());
+    pool.resize(700).unwrap();
+    assert!(second.poll().is_none());
+    let request = first.poll().unwrap();
+    assert_eq!(request.bytes(), 300);
+    large.shrink(100);
+    drop(request);
+    drop(first.poll().expect("it is asked again while it frees something"));
+    let request = second.poll().unwrap();
+    small.shrink(request.bytes());
+    drop(request);
+    assert!(first.poll().is_none() && second.poll().is_none() && pool.usage().debt == 0);
+}
+
+#[test]
+fn blocks_pay_the_debt_as_they_are_unpinned() {
+    let shared = pool_with(1000, unified(0.5));
+    for pool in [shared, pool_with(1000, Static::new(0, 1000, 0))] {
+        let cache = Shelf::new(&pool, "cache", &[100; 5]);
+        cache.pin();
+        pool.resize(250).unwrap();
+        let writes = cache.writes.load(SeqCst);
+        cache.unpin();
+        assert_eq!((pool.held(), pool.usage().debt), ((0, 200), 0));
+        assert_eq!(cache.writes.load(SeqCst), writes, "an unpin does no I/O");
+    }
 }

@@ -1,9 +1,11 @@
 //! The `Elastic` policy at work in a pool.
 
+use std::time::Duration;
+
 use ebbpool_policy::Elastic;
 use ebbpool_pool::ErrorKind::Exhausted;
 
-use crate::support::{Call, Checked, Shelf, kind, operator, pool_with, sorter};
+use crate::support::{Call, Checked, Shelf, impatient, kind, operator, pool_with, sorter};
 
 fn elastic() -> Checked {
     pool_with(1000, Elastic::default())
@@ -60,17 +62,6 @@ fn the_protected_region_yields_only_to_a_request_that_would_fail() {
 }
 
 #[test]
-fn a_waiter_held_back_by_the_headroom_hears_of_a_task_that_comes_to_be_above_its_share() {
-    let pool = elastic();
-    let (_join, _sort) = (pool.holder("join", 600), sorter(&pool.task("query"), "sort", 100));
-    let mut memory = pool.holder("window", 50);
-    memory.set_spillable(true);
-    let call = Call::waiting(memory.grow_async(50));
-    let _newcomers = [(); 5].map(|()| pool.holder("newcomer", 1));
-    call.ends().unwrap();
-}
-
-#[test]
 fn an_operator_that_the_pool_can_spill_at_any_time_may_use_most_of_the_headroom() {
     let pool = elastic();
     let mut sort = sorter(&pool.task("a"), "sort", 750);
@@ -93,6 +84,8 @@ fn an_operator_stops_spilling_once_what_it_has_left_is_small() {
         memory.shrink(memory.size().min(70));
         Ok(())
     });
+    // It is below its floor, so it would wait if it had the time.
+    sort.set_deadline(Duration::ZERO);
     assert_eq!(sort.grow(40).unwrap().spills, 1);
     assert_eq!(sort.size(), 50);
 }
@@ -104,4 +97,14 @@ fn how_far_a_task_is_above_its_share_is_judged_by_weight() {
     let light = sorter(&pool.task("light"), "sort", 280);
     pool.holder("join", 0).grow(50).unwrap();
     assert_eq!((heavy.size(), light.size()), (720, 0));
+}
+
+#[test]
+fn a_waiter_held_back_by_the_headroom_spills_a_task_within_its_share_in_the_end() {
+    let pool = impatient(Elastic::default());
+    let (_join, sort) = (pool.holder("join", 600), sorter(&pool.task("query"), "sort", 100));
+    let mut memory = pool.holder("window", 50);
+    memory.set_spillable(true);
+    Call::started(memory.grow_async(50)).ends().unwrap();
+    assert_eq!(sort.size(), 0);
 }

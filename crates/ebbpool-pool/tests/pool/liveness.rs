@@ -1,5 +1,6 @@
-//! Random histories on one thread. Waiters must come to rest, and the oldest must never be asleep
-//! when it would get anywhere by looking again.
+//! Random histories of real requests on one thread. The queue's own tests check its rules; these
+//! check what needs the whole pool: that no request waits beside an idle operator that could spill,
+//! and that every wait ends once the running holders have let go.
 
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use ebbpool_policy::{Elastic, Policy, Static};
 use ebbpool_pool::{Reservation, Spillable, Task};
 use fastrand::Rng;
 
-use crate::support::{Call, Checked, Operator, Shelf, pool_with, sorter, unified};
+use crate::support::{Call, Checked, Operator, Shelf, impatient, pool_with, sorter, unified};
 
 /// What a call hands back when it ends.
 #[derive(Debug)]
@@ -31,11 +32,13 @@ impl World {
         let bytes = self.random.u64(1..=8) * [7, 50][self.random.usize(..2)];
         let shelf = &self.shelves[self.random.usize(..2)];
         match self.random.u8(..20) {
-            0..4 => self.arrive(bytes),
+            // A queue of more than 32 is partly left to the timer.
+            0..4 if self.calls.len() + self.idle.len() < 24 => self.arrive(bytes),
             4..15 if !self.idle.is_empty() => {
                 let actor = self.idle.swap_remove(self.random.usize(..self.idle.len()));
                 self.act(actor, bytes);
             }
+            15 if self.random.bool() => drop(shelf.load(bytes)),
             15 => drop(shelf.put(bytes)),
             16 => shelf.pin(),
             17 => shelf.unpin(),
@@ -109,8 +112,10 @@ impl World {
 }
 
 fn check(policy: impl Policy + Clone) {
-    for seed in 0..200 {
-        let pool = pool_with(1000, policy.clone());
+    for seed in 0..400 {
+        let is_impatient = seed % 2 == 0;
+        let pool =
+            if is_impatient { impatient(policy.clone()) } else { pool_with(1000, policy.clone()) };
         let shelves = [(); 2].map(|()| Shelf::new(&pool, "cache", &[]));
         let mut world = World {
             calls: Vec::new(),
@@ -122,28 +127,31 @@ fn check(policy: impl Policy + Clone) {
         for step in 0..150 {
             world.step();
             world.run();
-            // A resize makes every waiter look again. In debt it would also evict.
-            if step % 5 == 0 && world.pool.usage().debt == 0 && !world.calls.is_empty() {
-                world.pool.resize(1000).unwrap();
-                let overlooked = world.calls[0].run();
-                assert!(overlooked.is_none(), "seed {seed}, step {step}: {overlooked:?}");
-                world.run();
-            }
+            let can_spill = |actor: &Actor| matches!(actor, Actor::Sorter(sort) if sort.size() > 0);
+            let waits_in_vain = !world.calls.is_empty() && world.idle.iter().any(can_spill);
+            assert!(!(is_impatient && waits_in_vain), "seed {seed}, step {step}");
         }
+        world.shelves.iter().for_each(|shelf| shelf.unpin());
+        world.run();
+        while !world.idle.is_empty() {
+            world.idle.clear();
+            world.run();
+        }
+        assert!(world.calls.is_empty(), "seed {seed}: {}", world.pool.snapshot());
     }
 }
 
 #[test]
-fn the_oldest_waiter_is_never_overlooked_under_unified() {
+fn no_wait_is_pointless_under_unified() {
     check(unified(0.3));
 }
 
 #[test]
-fn the_oldest_waiter_is_never_overlooked_under_elastic() {
+fn no_wait_is_pointless_under_elastic() {
     check(Elastic::default());
 }
 
 #[test]
-fn the_oldest_waiter_is_never_overlooked_under_static() {
+fn no_wait_is_pointless_under_static() {
     check(Static::new(700, 300, 0));
 }

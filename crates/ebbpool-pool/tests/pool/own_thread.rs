@@ -4,9 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::Duration;
 
-use ebbpool_pool::ErrorKind::{Exhausted, SpillRequested, Timeout};
+use ebbpool_pool::ErrorKind::{Deadlock, Exhausted, OverCap, SpillRequested, Timeout};
+use ebbpool_pool::Pool;
 
-use crate::support::{Call, holding, kind, pool};
+use crate::support::{Call, Checked, holding, impatient, kind, pool, unified};
 
 #[test]
 fn a_request_can_be_polled_and_answered_with_scratch_memory() {
@@ -20,7 +21,7 @@ fn a_request_can_be_polled_and_answered_with_scratch_memory() {
     let request = requests.poll().unwrap();
     assert_eq!(request.bytes(), 250);
     join.grow(100).unwrap();
-    assert_eq!(kind(join.grow(1)), Exhausted);
+    assert_eq!(kind(join.grow(401)), Exhausted);
     join.shrink(350);
     drop(request);
     a.ends().unwrap();
@@ -108,4 +109,46 @@ fn a_reservation_has_one_inbox_at_a_time() {
     let mut other = pool.holder("other", 0);
     let _call = Call::waiting(other.grow_async(1));
     assert!(requests.poll().is_some());
+}
+
+#[test]
+fn a_thread_does_not_wait_out_its_deadline_for_an_operator_that_it_runs_itself() {
+    // With the real patience and with none.
+    for pool in [Checked(Pool::new(1000).unwrap()), impatient(unified(0.0))] {
+        let mut aggregate = pool.holder("aggregate", 1000);
+        let _requests = aggregate.spill_requests();
+        assert_eq!(kind(aggregate.task().reservation("scan").grow(10)), OverCap);
+        let error = pool.holder("other", 0).grow(10).unwrap_err();
+        assert_eq!(error.kind(), Deadlock);
+        assert!(error.to_string().contains(r#"with no answer: "aggregate""#), "{error}");
+    }
+}
+
+#[test]
+fn an_operator_that_has_moved_to_another_thread_is_waited_for() {
+    let pool = impatient(unified(0.0));
+    let mut join = pool.holder("join", 1000);
+    let mut requests = join.spill_requests();
+    let (moved, has_moved) = std::sync::mpsc::channel();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            moved.send(requests.poll().is_none()).unwrap();
+            pool.await_waiters(1);
+            let request = futures::executor::block_on(requests.next()).unwrap();
+            join.shrink(request.bytes());
+        });
+        assert!(has_moved.recv().unwrap());
+        pool.holder("other", 0).grow(10).unwrap();
+    });
+}
+
+#[test]
+fn an_operator_that_waits_for_memory_is_woken_when_it_is_asked_to_spill() {
+    let pool = impatient(unified(0.0));
+    let (_hog, mut sort) = (pool.holder("hog", 900), pool.holder("sort", 100));
+    let _requests = sort.spill_requests();
+    let own = Call::waiting(sort.grow_async(10));
+    let mut other = pool.holder("other", 0);
+    let _other = Call::waiting(other.grow_async(10));
+    assert_eq!(kind(own.ends()), SpillRequested);
 }

@@ -7,8 +7,12 @@ use std::time::Duration;
 
 use ebbpool_policy::Elastic;
 use ebbpool_pool::ErrorKind::{Exhausted, OverCap, SpillFailed, Timeout, WouldBlock};
+use ebbpool_pool::{Pool, Spillable};
 
-use crate::support::{Call, Shelf, holding, kind, operator, pool, pool_with, sorter};
+use crate::support::{
+    Call, Checked, Operator, Shelf, holding, impatient, kind, operator, pool, pool_with, sorter,
+    unified,
+};
 
 #[test]
 fn an_idle_sorter_yields_to_fixed_work_of_any_task() {
@@ -23,7 +27,7 @@ fn an_idle_sorter_yields_to_fixed_work_of_any_task() {
 }
 
 #[test]
-fn only_grow_makes_others_spill() {
+fn only_grow_makes_others_spill_at_first() {
     let pool = pool();
     let sort = sorter(&pool.task("query"), "sort", 1000);
     let mut other = pool.holder("other", 0);
@@ -93,23 +97,12 @@ fn the_order_is_its_own_task_then_tasks_above_their_share_then_itself() {
 }
 
 #[test]
-fn a_task_within_its_share_is_left_alone() {
+fn a_task_within_its_share_is_left_alone_at_first() {
     let pool = pool();
     let _fixed = pool.holder("fixed", 800);
     let sort = sorter(&pool.task("modest"), "sort", 200);
     drop(Call::waiting(pool.holder("late", 0).grow_async(100)));
     assert_eq!(sort.size(), 200);
-}
-
-#[test]
-fn a_waiter_asks_a_task_that_a_newcomer_puts_above_its_share() {
-    let pool = pool();
-    let _fixed = pool.holder("fixed", 700);
-    let _sort = sorter(&pool.task("modest"), "sort", 300);
-    let [mut first, mut second] = ["first", "second"].map(|name| pool.holder(name, 0));
-    let first = Call::waiting(first.grow_async(100));
-    let _second = Call::waiting(second.acquire_async(100));
-    first.ends().unwrap();
 }
 
 #[test]
@@ -182,24 +175,10 @@ fn a_spill_that_panics_fails_its_owner_for_good_and_nobody_else() {
 #[test]
 fn an_operator_hears_at_once_that_its_own_spill_failed() {
     let pool = pool();
-    let _fixed = pool.holder("fixed", 800);
-    let mut sort = operator(&pool.task("query"), "sort", 200, |_, _| Err("no disk".into()));
+    let _fixed = pool.holder("fixed", 700);
+    let mut sort = operator(&pool.task("query"), "sort", 300, |_, _| Err("no disk".into()));
     assert_eq!(kind(sort.grow(100)), SpillFailed);
     assert_eq!(kind(futures::executor::block_on(sort.grow_async(100))), SpillFailed);
-}
-
-#[test]
-fn scratch_memory_may_use_earmarks_and_pass_the_cap_but_never_waits() {
-    let pool = pool();
-    let _sort = operator(&pool.task("query"), "sort", 900, |memory, _| {
-        let mut scratch = memory.task().reservation("scratch");
-        assert_eq!(kind(scratch.grow(101)), Exhausted);
-        assert_eq!(scratch.acquire(60)?, 60);
-        memory.grow(40)?;
-        memory.free();
-        Ok(())
-    });
-    pool.holder("other", 0).within(Duration::from_secs(20)).grow(400).unwrap();
 }
 
 #[test]
@@ -420,11 +399,93 @@ fn a_guard_gives_bytes_back_and_an_operator_has_a_deadline_of_its_own() {
 fn bytes_granted_to_an_operator_whose_spill_failed_meanwhile_go_back() {
     let pool = pool_with(1000, Elastic::default());
     let (hog, task) = (pool.holder("hog", 950), pool.task("query"));
-    let mut outcomes = vec![Err("the disk is full".into()), Ok(())];
-    let mut sort = operator(&task, "sort", 50, move |_, _| outcomes.pop().unwrap());
+    let mut sort = operator(&task, "sort", 50, |_, _| Err("the disk is full".into()));
     let call = Call::waiting(async { sort.grow_async(100).await.map(drop) });
     assert_eq!(kind(task.reservation("join").within(Duration::ZERO).grow(1)), Timeout);
     drop(hog);
     assert_eq!(kind(call.ends()), SpillFailed);
     assert_eq!(pool.held(), (50, 0));
+}
+
+#[test]
+fn a_request_that_has_waited_spills_an_idle_operator_whatever_its_share() {
+    // With the real patience and with none.
+    for pool in [Checked(Pool::new(1000).unwrap()), impatient(unified(0.0))] {
+        let _fixed = pool.holder("fixed", 800);
+        let _grown =
+            (sorter(&pool.task("modest"), "sort", 200), pool.holder("a", 0).grow(100).unwrap());
+        let _acquired = sorter(&pool.task("modest"), "sort", 200);
+        assert_eq!(pool.holder("b", 0).acquire(100).unwrap(), 100);
+    }
+}
+
+#[test]
+fn a_request_spills_an_idle_operator_rather_than_time_out() {
+    let pool = pool();
+    let (_fixed, _sort) = (pool.holder("fixed", 800), sorter(&pool.task("modest"), "sort", 200));
+    pool.holder("late", 0).within(Duration::from_millis(1)).grow(100).unwrap();
+}
+
+#[test]
+fn a_waiter_behind_a_future_that_is_not_polled_hears_of_memory_that_becomes_spillable() {
+    let pool = impatient(Elastic::default());
+    let (_fixed, mut join) = (pool.holder("fixed", 800), pool.holder("join", 200));
+    let [mut parked, mut live] = ["parked", "live"].map(|name| pool.holder(name, 0));
+    let _parked = Call::waiting(parked.grow_async(100));
+    let mut live = Call::waiting(live.grow_async(100));
+    let mut requests = join.spill_requests();
+    live.still_waits();
+    let request = requests.poll().unwrap();
+    join.shrink(request.bytes());
+    drop(request);
+    live.ends().unwrap();
+}
+
+#[test]
+fn locking_has_a_deadline_and_a_failed_unwrapping_hands_the_operator_back() {
+    let pool = pool();
+    let barrier = Arc::new(Barrier::new(2));
+    let inside = barrier.clone();
+    let mut sort = operator(&pool.task("query"), "sort", 1000, move |memory, _| {
+        (0..2).for_each(|_| _ = inside.wait());
+        memory.shrink(100);
+        Err("the disk is full".into())
+    });
+    sort.set_deadline(Duration::from_millis(1));
+    let mut sort = thread::scope(|scope| {
+        scope.spawn(|| pool.holder("other", 0).grow(100).unwrap());
+        barrier.wait();
+        assert_eq!([kind(sort.lock()), kind(sort.grow(1))], [Timeout; 2]);
+        assert_eq!(kind(futures::executor::block_on(sort.lock_async())), Timeout);
+        let mut error = sort.into_inner().map(drop).unwrap_err();
+        assert!(error.to_string().contains("its spill was still under way"), "{error}");
+        barrier.wait();
+        Spillable::<Operator>::from_error(&mut error).unwrap()
+    });
+    sort.set_deadline(Duration::MAX);
+    let mut error = sort.into_inner().map(drop).unwrap_err();
+    assert_eq!(error.kind(), SpillFailed);
+    let (state, memory) =
+        Spillable::<Operator>::from_error(&mut error).unwrap().into_inner().unwrap();
+    assert_eq!((state.spills, memory.size()), (1, 900));
+}
+
+#[test]
+fn the_best_fit_is_found_however_operators_have_changed_since_the_last_search() {
+    let pool = pool_with(100_000, unified(0.0));
+    let task = pool.task("query");
+    let mut sorts: Vec<_> = (0..40).map(|_| sorter(&task, "sort", 0)).collect();
+    let mut random = fastrand::Rng::with_seed(5);
+    for round in 0..200 {
+        for _ in 0..3 {
+            let mut guard = sorts[random.usize(..40)].lock().unwrap();
+            guard.parts().1.free();
+            guard.try_grow(random.u64(1..2000)).unwrap();
+        }
+        let mut sizes: Vec<_> = sorts.iter().map(|sort| sort.size()).collect();
+        let short = random.u64(1..=*sizes.iter().max().unwrap());
+        task.reservation("join").grow(pool.usage().free + short).unwrap();
+        *sizes.iter_mut().filter(|size| **size >= short).min().unwrap() = 0;
+        assert!(sorts.iter().map(|sort| sort.size()).eq(sizes), "round {round}");
+    }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
+use std::time::Duration;
 
 use ebbpool_policy::{Policy, Unified};
 use ebbpool_pool::{
@@ -22,8 +23,14 @@ pub(crate) fn pool() -> Checked {
     pool_with(1000, unified(0.0))
 }
 
+/// No request ever runs out of patience, so no test depends on how long it takes.
 pub(crate) fn pool_with(budget: u64, policy: impl Policy) -> Checked {
-    Checked(Pool::builder(budget).policy(policy).build().unwrap())
+    Checked(Pool::builder(budget).policy(policy).patience(Duration::MAX).build().unwrap())
+}
+
+/// Every request acts as one that has waited for long.
+pub(crate) fn impatient(policy: impl Policy) -> Checked {
+    Checked(Pool::builder(1000).policy(policy).patience(Duration::ZERO).build().unwrap())
 }
 
 pub(crate) fn unified(protected: f64) -> Unified {
@@ -187,8 +194,17 @@ pub(crate) struct Shelf {
 
 impl Shelf {
     pub(crate) fn new(pool: &Pool, name: &str, blocks: &[u64]) -> Arc<Self> {
+        Self::with_blocking_eviction(pool, name, blocks, true)
+    }
+
+    pub(crate) fn with_blocking_eviction(
+        pool: &Pool,
+        name: &str,
+        blocks: &[u64],
+        may_block: bool,
+    ) -> Arc<Self> {
         let shelf = Arc::new_cyclic(|shelf: &Weak<Self>| Self {
-            account: pool.account(name, shelf.clone()),
+            account: pool.account(name, shelf.clone()).with_blocking_eviction(may_block),
             blocks: Mutex::default(),
             pinned: AtomicBool::new(false),
             writes: AtomicUsize::new(0),
@@ -198,7 +214,15 @@ impl Shelf {
     }
 
     pub(crate) fn put(&self, bytes: u64) -> Result<(), Error> {
-        self.account.charge(bytes, Purpose::Block, self)?;
+        self.store(bytes, Purpose::Block)
+    }
+
+    pub(crate) fn load(&self, bytes: u64) -> Result<(), Error> {
+        self.store(bytes, Purpose::Load)
+    }
+
+    fn store(&self, bytes: u64, purpose: Purpose) -> Result<(), Error> {
+        self.account.charge(bytes, purpose, self)?;
         self.blocks.lock().unwrap().push_back(bytes);
         self.account.notify_evictable();
         Ok(())

@@ -1,31 +1,33 @@
 use std::collections::BTreeMap;
-use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
+use std::{fmt, process, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use crate::Mutex;
+use crate::{Mutex, contain};
 
 /// When an alarm is due, and a serial number to tell equal times apart.
 type Key = (Instant, u64);
 
 /// Runs a callback on the process's one timer thread after a delay, unless dropped first.
 #[must_use = "dropping an alarm cancels it"]
-pub struct Alarm(Option<Key>);
+pub struct Alarm(Option<(&'static Timer, Key)>);
 
 impl Alarm {
     /// Schedules `ring`, which must be brief. A delay too long for the clock never ends.
     pub fn set(delay: Duration, ring: impl FnOnce() + Send + 'static) -> Self {
-        Self(Instant::now().checked_add(delay).map(|due| TIMER.schedule(due, Box::new(ring))))
+        Self(Instant::now().checked_add(delay).map(|due| {
+            let timer = Timer::of_this_process();
+            (timer, timer.schedule(due, Box::new(ring)))
+        }))
     }
 }
 
 impl Drop for Alarm {
     fn drop(&mut self) {
-        if let Some(key) = self.0 {
-            let cancelled = TIMER.schedule.lock().alarms.remove(&key);
+        if let Some((timer, key)) = self.0 {
+            let cancelled = timer.schedule.lock().alarms.remove(&key);
             drop(cancelled);
         }
     }
@@ -33,23 +35,18 @@ impl Drop for Alarm {
 
 impl fmt::Debug for Alarm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Alarm").field(&self.0.map(|(due, _)| due)).finish()
+        f.debug_tuple("Alarm").field(&self.0.map(|(_, (due, _))| due)).finish()
     }
 }
 
-static TIMER: LazyLock<Timer> = LazyLock::new(|| {
-    let (earlier, interruptions) = crossbeam_channel::bounded(1);
-    std::thread::Builder::new()
-        .name("ebbpool-timer".into())
-        .spawn(move || TIMER.run(&interruptions))
-        .expect("the system refused to start the timer thread");
-    Timer { schedule: Mutex::default(), earlier }
-});
-
 struct Timer {
+    process: u32,
     schedule: Mutex<Schedule>,
     /// Tells the thread that an alarm is due before it meant to wake.
     earlier: Sender<()>,
+    /// A forked child has its parent's timer but not its thread, which may have held the lock. So
+    /// the child leaves that timer alone, and puts its own here.
+    after_fork: OnceLock<&'static Timer>,
 }
 
 #[derive(Default)]
@@ -62,6 +59,26 @@ struct Schedule {
 }
 
 impl Timer {
+    fn of_this_process() -> &'static Self {
+        static FIRST: OnceLock<&Timer> = OnceLock::new();
+        let mut timer = *FIRST.get_or_init(Self::start);
+        while timer.after_fork.get().is_some() || timer.process != process::id() {
+            timer = timer.after_fork.get_or_init(Self::start);
+        }
+        timer
+    }
+
+    fn start() -> &'static Self {
+        let (earlier, interruptions) = crossbeam_channel::bounded(1);
+        let (process, schedule, after_fork) = (process::id(), Mutex::default(), OnceLock::new());
+        let timer = &*Box::leak(Box::new(Self { process, schedule, earlier, after_fork }));
+        thread::Builder::new()
+            .name("ebbpool-timer".into())
+            .spawn(move || timer.run(&interruptions))
+            .expect("the system refused to start the timer thread");
+        timer
+    }
+
     fn schedule(&self, due: Instant, ring: Box<dyn FnOnce() + Send>) -> Key {
         let mut schedule = self.schedule.lock();
         schedule.serial += 1;
@@ -88,8 +105,7 @@ impl Timer {
             drop(schedule);
 
             for ring in due.into_values() {
-                // A callback may run a foreign `Waker`; its panic must not end every deadline.
-                let _ = catch_unwind(AssertUnwindSafe(ring));
+                contain(ring);
             }
             match next_look {
                 Some(look) => drop(interruptions.recv_deadline(look)),

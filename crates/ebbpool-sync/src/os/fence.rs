@@ -1,6 +1,11 @@
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{compiler_fence, fence};
+use std::time::Duration;
+
+/// A core's store buffer drains within microseconds, and at every interrupt. This is two ticks of
+/// the slowest scheduler clock.
+const DRAIN: Duration = Duration::from_millis(20);
 
 /// A pair of fences that order like two `SeqCst` fences, with the cost moved to one side.
 ///
@@ -20,6 +25,9 @@ impl Default for AsymmetricFence {
 }
 
 impl AsymmetricFence {
+    /// Two ordinary fences.
+    pub const ORDINARY: Self = Self { expedited: false };
+
     /// The side that runs often. It pairs only with [`heavy`](Self::heavy).
     #[inline]
     pub fn light(self) {
@@ -32,10 +40,18 @@ impl AsymmetricFence {
     }
 
     /// The side that runs rarely: up to a few microseconds.
-    pub fn heavy(self) {
+    ///
+    /// The system may refuse `membarrier` although it once allowed it, as after a sandbox is
+    /// entered. This call then waits for other threads' stores to land instead, and turns `self`
+    /// into a pair of ordinary fences. Earlier copies of it must not be used after that.
+    pub fn heavy(&mut self) {
         fence(SeqCst);
-        if self.expedited {
-            membarrier::issue();
+        // A forked child may have to register again.
+        let issue = || membarrier::issue() || (membarrier::register() && membarrier::issue());
+        if self.expedited && !issue() {
+            *self = Self::ORDINARY;
+            std::thread::sleep(DRAIN);
+            fence(SeqCst);
         }
     }
 }
@@ -48,11 +64,8 @@ mod membarrier {
         membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
     }
 
-    pub(super) fn issue() {
-        // Once registered, the call fails only if a sandbox has since forbidden it. Going on
-        // without the fence could grant the same bytes twice.
-        membarrier(MembarrierCommand::PrivateExpedited)
-            .expect("membarrier was forbidden after start-up; allow it in the seccomp filter");
+    pub(super) fn issue() -> bool {
+        membarrier(MembarrierCommand::PrivateExpedited).is_ok()
     }
 }
 
@@ -62,5 +75,7 @@ mod membarrier {
         false
     }
 
-    pub(super) fn issue() {}
+    pub(super) fn issue() -> bool {
+        false
+    }
 }

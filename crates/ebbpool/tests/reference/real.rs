@@ -189,7 +189,12 @@ impl Real {
             Call::TryAcquire => {
                 return granted(work.with(operator, |memory| memory.try_acquire(bytes)));
             }
-            Call::ForceGrow => return done(work.with(operator, |memory| memory.force_grow(bytes))),
+            Call::ForceGrow => {
+                let outcome = work.with(operator, |memory| memory.force_grow(bytes));
+                // An operator that was locked pays its part of a debt each time that it is relocked.
+                while work.size(operator) != work.with(operator, |memory| memory.size()) {}
+                return done(outcome);
+            }
             Call::TryShrink => return done(work.with(operator, |memory| memory.try_shrink(bytes))),
             Call::Free => return Answer::Granted(work.with(operator, Reservation::free)),
             Call::Move => {

@@ -10,8 +10,8 @@ use crate::step::*;
 pub(super) struct Work {
     pub(super) sizes: [i128; OPERATORS],
     says_it_spills: [bool; OPERATORS],
-    weight: i128,
-    limit: i128,
+    pub(super) weight: i128,
+    pub(super) limit: i128,
     guarantee: Option<i128>,
     cancelled: bool,
     /// An `acquire` has granted 0, and no shrink has left the task empty since.
@@ -45,28 +45,29 @@ impl Work {
         self.held() > 0 || self.lingers || self.guarantee.is_some()
     }
 
-    fn shrink(&mut self, operator: usize, bytes: i128) {
+    pub(super) fn shrink(&mut self, operator: usize, bytes: i128) {
         self.sizes[operator] -= bytes;
         self.lingers &= self.held() > 0;
     }
 }
 
 #[derive(Clone, Copy)]
-struct Ask {
-    task: usize,
-    operator: usize,
-    bytes: i128,
+pub(super) struct Ask {
+    pub(super) task: usize,
+    pub(super) operator: usize,
+    pub(super) bytes: i128,
     may_write: bool,
     /// Nothing is left to spill.
     last_resort: bool,
     /// The operator has been asked to spill, and freed nothing.
     cannot_spill: bool,
+    is_admission: bool,
 }
 
 impl Ask {
-    fn by(task: usize) -> Self {
-        let (operator, bytes, last_resort, cannot_spill) = Default::default();
-        Self { task, operator, bytes, may_write: true, last_resort, cannot_spill }
+    pub(super) fn by(task: usize) -> Self {
+        let (operator, bytes, last_resort, cannot_spill, is_admission) = Default::default();
+        Self { task, operator, bytes, may_write: true, last_resort, cannot_spill, is_admission }
     }
 }
 
@@ -93,8 +94,8 @@ impl Model {
                 }
             }
             Call::Grow { .. } => return Some(self.grow(ask)),
-            Call::Acquire { .. } => return Some(self.acquire(ask)),
-            Call::TryAcquire => return Some(self.acquire(Ask { may_write: false, ..ask })),
+            Call::Acquire { .. } => return Some(self.acquire(ask, true)),
+            Call::TryAcquire => return Some(self.acquire(Ask { may_write: false, ..ask }, false)),
             Call::ForceGrow => return Some(self.force_grow(ask)),
             Call::TryShrink if bytes > work.sizes[operator] => return Some(Answer::Invalid),
             Call::TryShrink => work.shrink(operator, bytes),
@@ -120,10 +121,7 @@ impl Model {
             }
             Call::Admit => {
                 *work = Work::default();
-                // While other tasks run, it would rather wait for them than take protected storage.
-                let last_resort = self.execution() == 0;
-                let admitted =
-                    self.take(Ask { operator: 0, cannot_spill: true, last_resort, ..ask });
+                let admitted = self.admit(Ask { operator: 0, is_admission: true, ..ask });
                 self.tasks[task] = Work { guarantee: admitted.then_some(bytes), ..Work::default() };
                 return Some(Answer::Stored(admitted));
             }
@@ -134,9 +132,10 @@ impl Model {
 
     /// Spark's formulas. `Elastic` has no other definition than its answers through the `Policy`
     /// trait, which are a pure function of the figures that the model puts to it.
-    fn terms(&self, ask: Ask, caller: usize) -> Terms {
+    pub(super) fn terms(&self, ask: Ask, caller: usize) -> Terms {
         let work = &self.tasks[ask.task];
-        let active = (0..TASKS).filter(|&task| task == caller || self.tasks[task].is_active());
+        let active = (0..TASKS)
+            .filter(|&task| task == caller || (self.tasks[task].is_active() && !ask.is_admission));
         let weight: i128 = active.map(|task| self.tasks[task].weight).sum();
         let portion = |bytes: i128| clamp(bytes * work.weight / weight.max(1));
 
@@ -169,18 +168,18 @@ impl Model {
     }
 
     /// Negative if the task is above its cap.
-    pub(super) fn below_cap(&self, task: usize) -> i128 {
-        i128::from(self.terms(Ask::by(task), task).cap) - self.tasks[task].held()
+    pub(super) fn below_cap(&self, ask: Ask) -> i128 {
+        i128::from(self.terms(ask, ask.task).cap) - self.tasks[ask.task].held()
     }
 
     /// How far the task would be above its share with `more` bytes, for each unit of its weight.
-    fn above_share(&self, task: usize, more: i128, caller: usize) -> u64 {
+    pub(super) fn above_share(&self, task: usize, more: i128, caller: usize) -> u64 {
         let (work, share) = (&self.tasks[task], self.terms(Ask::by(task), caller).share);
         clamp(work.held() + more - i128::from(share)).div_ceil(clamp(work.weight))
     }
 
     /// What is left below the policy's limit on all tasks together.
-    fn below_limit(&self, ask: Ask) -> i128 {
+    pub(super) fn below_limit(&self, ask: Ask) -> i128 {
         i128::from(self.terms(ask, ask.task).execution_limit) - self.execution()
     }
 
@@ -190,7 +189,7 @@ impl Model {
     }
 
     /// The storage that the request may evict. Nothing is protected while there is debt.
-    fn unprotected(&self, ask: Ask) -> i128 {
+    pub(super) fn unprotected(&self, ask: Ask) -> i128 {
         let in_debt = self.free_for_execution() < 0;
         let protected = if in_debt { 0 } else { self.terms(ask, ask.task).protected };
         (self.borrowed() - i128::from(protected)).max(0)
@@ -198,8 +197,8 @@ impl Model {
 
     /// What has to be released before an all-or-nothing request is granted: by its own task if it
     /// would pass its cap, and otherwise by anyone.
-    fn shortfall(&self, ask: Ask, evictable: i128) -> i128 {
-        let excess = ask.bytes - self.below_cap(ask.task);
+    pub(super) fn shortfall(&self, ask: Ask, evictable: i128) -> i128 {
+        let excess = ask.bytes - self.below_cap(ask);
         if excess > 0 || self.unpaid(ask) <= 0 {
             return excess;
         }
@@ -225,13 +224,29 @@ impl Model {
         fits
     }
 
-    fn acquire(&mut self, ask: Ask) -> Answer {
-        for ask in [ask, Ask { last_resort: true, ..ask }] {
+    fn admit(&mut self, ask: Ask) -> bool {
+        // While other tasks run, it would rather wait for them than take protected storage.
+        if self.take(Ask { last_resort: self.execution() == 0, ..ask }) {
+            return true;
+        }
+        let (ask, mut fruitless) = (Ask { last_resort: true, ..ask }, Vec::new());
+        while !self.take(ask) {
+            if ask.bytes > self.below_cap(ask)
+                || !self.spill(self.anybody(ask, &fruitless), &mut fruitless)
+            {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn acquire(&mut self, mut ask: Ask, may_spill: bool) -> Answer {
+        let mut fruitless = Vec::new();
+        loop {
             self.evict_for(ask);
             let floor = self.terms(ask, ask.task).floor.into();
-            let room = self.free_for_execution().min(self.below_limit(ask));
-            let room = if self.unpaid(ask) <= 0 { 0 } else { room };
-            let below_cap = self.below_cap(ask.task);
+            let room = self.free_for_execution().min(self.below_limit(ask)).max(0);
+            let below_cap = self.below_cap(ask);
 
             let work = &mut self.tasks[ask.task];
             let granted = ask.bytes.min(below_cap).min(work.prepaid() + room).max(0);
@@ -240,8 +255,12 @@ impl Model {
                 work.lingers = true;
                 return Answer::Granted(clamp(granted));
             }
+            if std::mem::replace(&mut ask.last_resort, true)
+                && !(may_spill && self.spill(self.anybody(ask, &fruitless), &mut fruitless))
+            {
+                return Answer::Waited;
+            }
         }
-        Answer::Waited
     }
 
     fn force_grow(&mut self, ask: Ask) -> Answer {
@@ -252,70 +271,45 @@ impl Model {
         if self.is_shared() && ask.bytes > 0 {
             self.evict_debt(false);
         }
-        Answer::Done
-    }
-
-    fn grow(&mut self, ask: Ask) -> Answer {
-        let mut fruitless = Vec::new();
-        while !self.take(ask) {
-            let work = &self.tasks[ask.task];
-            let fixed = (0..OPERATORS)
-                .filter(|&operator| operator < PLAIN || fruitless.contains(&(ask.task, operator)));
-            let fixed: i128 = fixed.map(|operator| work.sizes[operator]).sum();
-            let over_cap = ask.bytes > self.below_cap(ask.task);
-            if fixed + ask.bytes > work.held() + self.below_cap(ask.task)
-                || (over_cap && ask.bytes > self.execution_region())
-            {
-                return Answer::Refused;
-            }
-
-            let candidates = self.next_to_spill(ask, &fruitless);
-            if candidates.is_empty() {
-                let ask = Ask { cannot_spill: ask.cannot_spill || ask.operator >= PLAIN, ..ask };
-                let granted = self.take(ask) || self.take(Ask { last_resort: true, ..ask });
-                return if granted { Answer::Done } else { Answer::Waited };
-            }
-            let spilled = self.events.spilled.first().copied();
-            let Some((task, operator)) = spilled.filter(|it| candidates.contains(it)) else {
-                panic!("one of {candidates:?} should spill next, not {spilled:?}")
-            };
-            self.events.spilled.remove(0);
-            let size = self.tasks[task].sizes[operator];
-            match size - i128::from(left_by_spill(operator, clamp(size), self.setup.budget)) {
-                0 => fruitless.push((task, operator)),
-                freed => self.tasks[task].shrink(operator, freed),
-            }
+        if ask.bytes > 0 {
+            self.spill_debt();
         }
         Answer::Done
     }
 
-    /// The task's other operators come first: the smallest that covers the shortfall, or else the
-    /// largest. Then come tasks above their share, and last the operator that is growing. One that
-    /// can spill itself troubles only tasks that are further above their share than its own.
-    fn next_to_spill(&self, ask: Ask, fruitless: &[(usize, usize)]) -> Vec<(usize, usize)> {
-        let size = |&(task, operator): &(usize, usize)| self.tasks[task].sizes[operator];
-        let those = |wanted: &dyn Fn(usize, usize) -> bool| -> Vec<_> {
-            let all = (0..TASKS).flat_map(|task| (PLAIN..OPERATORS).map(move |at| (task, at)));
-            all.filter(|it| size(it) > 0 && !fruitless.contains(it) && wanted(it.0, it.1)).collect()
-        };
+    /// Every call has a deadline of zero, so where it would wait it spills anybody, and then fails.
+    fn grow(&mut self, mut ask: Ask) -> Answer {
+        let (mut fruitless, mut evictable) = (Vec::new(), i128::MAX);
+        let mut searched = None;
+        while !self.take(ask) {
+            // Until it has tried to evict, a request cannot know how much of the cache is pinned.
+            if self.shortfall(ask, evictable) <= 0 {
+                evictable = self.storage.evictable(Sparing::nothing(true));
+            }
+            let work = &self.tasks[ask.task];
+            let fixed = (0..OPERATORS)
+                .filter(|&operator| operator < PLAIN || fruitless.contains(&(ask.task, operator)));
+            let fixed: i128 = fixed.map(|operator| work.sizes[operator]).sum();
+            let excess = (ask.bytes - self.below_cap(ask)).max(0);
+            if fixed + ask.bytes > work.held() + self.below_cap(ask)
+                || (excess > 0 && ask.bytes > self.execution_region())
+            {
+                return Answer::Refused;
+            }
 
-        let mut siblings = those(&|task, operator| task == ask.task && operator != ask.operator);
-        let best = |evictable| {
-            let sizes = siblings.iter().map(size);
-            let covering = sizes.clone().filter(|&size| size >= self.shortfall(ask, evictable));
-            covering.min().or(sizes.max())
-        };
-        // Until it has tried to evict, a request cannot know how much of the cache is pinned.
-        let best = [best(self.storage.evictable(Sparing::nothing(true))), best(i128::MAX)];
-        siblings.retain(|it| best.contains(&Some(size(it))));
-
-        let itself = those(&|task, operator| (task, operator) == (ask.task, ask.operator));
-        let within_cap = ask.bytes <= self.below_cap(ask.task);
-        let own_excess = self.above_share(ask.task, ask.bytes, ask.task);
-        let bar = if itself.is_empty() { 0 } else { own_excess };
-        let greedy = those(&|task, _| {
-            within_cap && task != ask.task && self.above_share(task, 0, ask.task) > bar
-        });
-        [siblings, greedy, itself].into_iter().find(|group| !group.is_empty()).unwrap_or_default()
+            let itself = self.operators(&fruitless, |it| it == (ask.task, ask.operator));
+            if searched != Some(excess) {
+                if !self.spill(self.first_to_spill(ask, evictable, &fruitless), &mut fruitless) {
+                    searched = Some(excess);
+                    ask.cannot_spill |= ask.operator >= PLAIN && itself.is_empty();
+                }
+            } else if std::mem::replace(&mut ask.last_resort, true) {
+                let others = self.anybody(ask, &fruitless);
+                if !self.spill(if others.is_empty() { itself } else { others }, &mut fruitless) {
+                    return Answer::Waited;
+                }
+            }
+        }
+        Answer::Done
     }
 }

@@ -4,11 +4,12 @@
 //! Sums are `i128`, so that the formulas can go negative or past `u64::MAX` as they are written.
 
 mod execution;
+mod spilling;
 mod storage;
 
 use ebbpool::MAX_BUDGET;
 
-use self::execution::Work;
+use self::execution::{Ask, Work};
 use self::storage::Storage;
 use crate::step::*;
 
@@ -39,7 +40,7 @@ impl Model {
             Boundary::Free if on_cache => self.free_for_storage(),
             Boundary::Free => self.free_for_execution(),
             Boundary::Cap if on_cache => self.storage_ceiling(),
-            Boundary::Cap => self.below_cap(at.task),
+            Boundary::Cap => self.below_cap(Ask::by(at.task)),
             Boundary::Unprotected => self.free_for_execution() + self.borrowed() - self.protected(),
             Boundary::Held => self.tasks[at.task].sizes[at.operator],
         };
@@ -65,10 +66,17 @@ impl Model {
             Call::Resize => {
                 self.budget = bytes.into();
                 self.evict_debt(true);
+                self.spill_debt();
                 Answer::Done
             }
-            _ => (self.call_task(call, at, bytes.into()))
-                .unwrap_or_else(|| self.call_cache(call, at, bytes.into())),
+            _ => self.call_task(call, at, bytes.into()).unwrap_or_else(|| {
+                let answer = self.call_cache(call, at, bytes.into());
+                // A block that has just been stored or unpinned pays debt.
+                if !self.events.evicted.is_empty() {
+                    self.evict_debt(false);
+                }
+                answer
+            }),
         };
         let Events { evicted, spilled } = &self.events;
         assert!(evicted.is_empty(), "no rule evicts {evicted:?} on the way to {answer:?}");

@@ -1,0 +1,59 @@
+//! A task below its floor waits for a useful share, rather than spill tiny runs.
+
+use std::time::Duration;
+
+use ebbpool_policy::Elastic;
+use ebbpool_pool::{Error, Spillable};
+
+use crate::support::{Call, Operator, impatient, pool, sorter, unified};
+
+/// Adds a row, and returns how many runs have been written.
+async fn add(sort: &mut Spillable<Operator>) -> Result<usize, Error> {
+    sort.grow_async(1).await.map(|guard| guard.spills)
+}
+
+#[test]
+fn a_late_sorter_waits_however_impatient_it_is() {
+    for pool in [pool(), impatient(unified(0.0)), impatient(Elastic::default())] {
+        let mut join = pool.holder("join", 996);
+        let mut sort = sorter(&pool.task("late"), "sort", 4);
+        let call = Call::waiting(add(&mut sort));
+        join.free();
+        assert_eq!(call.ends().unwrap(), 0);
+    }
+}
+
+#[test]
+fn it_spills_no_sibling_either() {
+    let pool = pool();
+    let (_join, task) = (pool.holder("join", 996), pool.task("late"));
+    let sort = sorter(&task, "sort", 4);
+    drop(Call::waiting(task.reservation("scan").grow_async(1)));
+    assert_eq!(sort.size(), 4);
+}
+
+#[test]
+fn it_spills_once_the_floor_has_fallen_to_what_it_holds() {
+    let pool = pool();
+    let (_join, mut sort) = (pool.holder("join", 800), sorter(&pool.task("late"), "sort", 200));
+    let call = Call::waiting(add(&mut sort));
+    let mut newcomer = pool.holder("newcomer", 0);
+    let _newcomer = Call::waiting(newcomer.acquire_async(1));
+    assert_eq!(call.ends().unwrap(), 1);
+}
+
+#[test]
+fn it_spills_rather_than_fail_and_does_not_wait_in_vain_again_until_it_has_reached_the_floor() {
+    let pool = pool();
+    let (mut join, mut sort) = (pool.holder("join", 996), sorter(&pool.task("late"), "sort", 4));
+    sort.set_deadline(Duration::from_millis(1));
+    assert_eq!(sort.grow(4).unwrap().spills, 1);
+    sort.set_deadline(Duration::MAX);
+    assert_eq!(sort.grow(4).unwrap().spills, 2);
+
+    join.shrink(396);
+    drop(sort.grow(396).unwrap());
+    assert_eq!(sort.grow(4).unwrap().spills, 3);
+    join.force_grow(396).unwrap();
+    drop(Call::waiting(add(&mut sort)));
+}
