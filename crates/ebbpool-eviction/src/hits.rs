@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use ebbpool_sync::{CachePadded, IS_MODEL};
-use thread_local::ThreadLocal;
 
 use crate::BlockId;
-use crate::table::Row;
+use crate::per_thread::PerThread;
+use crate::table::RecordId;
 
 /// A thread offers its hits to the evictor after this many.
 const BATCH: u64 = if IS_MODEL { 1 } else { 64 };
@@ -15,7 +15,7 @@ const BATCH: u64 = if IS_MODEL { 1 } else { 64 };
 const RING: u64 = 2 * BATCH;
 
 /// The logs of all the threads that use one cache.
-pub(crate) type HitLogs = ThreadLocal<CachePadded<HitLog>>;
+pub(crate) type HitLogs = PerThread<CachePadded<HitLog>>;
 
 /// Counts, and a ring of the latest hits. Only the owning thread writes them, with plain stores.
 ///
@@ -23,7 +23,7 @@ pub(crate) type HitLogs = ThreadLocal<CachePadded<HitLog>>;
 /// hit in place of an older one, which can only change the order of eviction.
 #[derive(Debug)]
 pub(crate) struct HitLog {
-    pub(crate) row: Row,
+    pub(crate) record: RecordId,
     misses: AtomicU64,
     hits: AtomicU64,
     /// How many hits have been read. Written under the cache's lock.
@@ -32,9 +32,9 @@ pub(crate) struct HitLog {
 }
 
 impl HitLog {
-    pub(crate) fn new(row: Row) -> Self {
+    pub(crate) fn new(record: RecordId) -> Self {
         let [misses, hits, read] = Default::default();
-        Self { row, misses, hits, read, ring: [const { AtomicU32::new(0) }; _] }
+        Self { record, misses, hits, read, ring: [const { AtomicU32::new(0) }; _] }
     }
 
     #[inline]
