@@ -207,6 +207,11 @@ impl Evictor for Lirs {
         }
     }
 
+    /// Probation turns over quickly even when all that passes through it is worthless.
+    fn coldest(&self) -> Option<BlockId> {
+        self.blocks.oldest(Hot)
+    }
+
     fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
         self.blocks.rename(from, to);
         true

@@ -148,7 +148,7 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         if let Err(error) = self.reserve(weight) {
             return Err(InsertError::new(value, error));
         }
-        let lifetime = self.cache.terms.expiry.start(self.cache.store.clock());
+        let lifetime = self.cache.store.start_lifetime(self.cache.terms.expiry);
         let metadata = Metadata { weight, lifetime, ..self.metadata };
         // If the write fails, the callers still get their value, and the next one loads again.
         let write = || {

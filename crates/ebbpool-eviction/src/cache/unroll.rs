@@ -243,7 +243,7 @@ fn stream<K: Key, T: Weigh + Send + Sync + 'static, E>(
         whole.reserve_exact(part.len());
         whole.extend(part);
     };
-    let terms = (cache.terms.level, cache.terms.expiry.start(store.clock()));
+    let terms = (cache.terms.level, store.start_lifetime(cache.terms.expiry));
     let copy = tier.join_parts((key.clone(), hash), terms, std::mem::take(written), join);
     store.insert_on_disk(copy, write.precondition());
     Ok(Ok(()))

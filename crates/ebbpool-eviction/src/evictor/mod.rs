@@ -127,6 +127,14 @@ pub trait Evictor: Send + 'static {
         let _ = (from, to);
         false
     }
+
+    /// The tracked block that shows how much the cache's memory is worth, if not the next victim.
+    ///
+    /// Of several caches, the one whose such block was used longest ago yields first. An evictor
+    /// that evicts new blocks before old ones should name the least valuable of the old.
+    fn coldest(&self) -> Option<BlockId> {
+        None
+    }
 }
 
 impl Evictor for Box<dyn Evictor> {
@@ -152,5 +160,9 @@ impl Evictor for Box<dyn Evictor> {
 
     fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
         (**self).rename(from, to)
+    }
+
+    fn coldest(&self) -> Option<BlockId> {
+        (**self).coldest()
     }
 }

@@ -55,6 +55,8 @@ pub(super) struct Entry {
 #[derive(Debug, Default)]
 pub(super) struct Entries {
     pub(super) list: BlockMap<Entry>,
+    /// When each was last used, by the pool's count. Empty while the pool has only one cache.
+    pub(super) used_at: BlockMap<u64>,
     datasets: BlockMap<Option<u64>>,
     /// The weight of each dataset that has any.
     dataset_bytes: BTreeMap<u64, u64>,
@@ -98,6 +100,7 @@ impl Entries {
     #[inline]
     pub(super) fn remove(&mut self, block: BlockId, weight: u64) {
         self.list.remove(block);
+        self.used_at.remove(block);
         if let Some(dataset) = self.datasets.remove(block) {
             match self.bytes_of(dataset) - weight {
                 0 => self.dataset_bytes.remove(&dataset),
@@ -108,6 +111,7 @@ impl Entries {
 
     pub(super) fn rename(&mut self, from: BlockId, to: BlockId) {
         self.list.rename(from, to);
+        self.used_at.rename(from, to);
         self.datasets.rename(from, to);
     }
 }

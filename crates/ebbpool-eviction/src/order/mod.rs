@@ -31,6 +31,8 @@ pub(crate) struct Order {
     tracked: usize,
     /// That of the blocks that are inserted now.
     generation: Generation,
+    /// The time, by the pool's count, at which blocks are being inserted or hit.
+    pub(crate) now: u64,
     pub(crate) blocks: u64,
     /// How many of them weigh nothing.
     pub(crate) weightless: u64,
@@ -49,6 +51,7 @@ impl Order {
             last_refusal: LastRefusal::default(),
             tracked: 0,
             generation: Generation::default(),
+            now: 0,
             blocks: 0,
             weightless: 0,
             bytes: 0,
@@ -96,6 +99,7 @@ impl Order {
         let weight = header.weight();
         let entry = Entry { place: Place::Nowhere, backing, generation: self.generation };
         self.entries.insert(block, entry, dataset, weight);
+        self.note_use(block);
         self.blocks += 1;
         self.weightless += u64::from(weight == 0);
         self.bytes += weight;
@@ -110,8 +114,23 @@ impl Order {
         match self.entries.place(block) {
             Place::Tracked => self.call_evictor(|evictor| evictor.touch(block)),
             Place::Parked => self.unpark(block, table.header(ids, block)),
-            _ => {}
+            _ => return,
         }
+        self.note_use(block);
+    }
+
+    /// When the block was last used that shows what the cache is worth, given its next `victim`.
+    pub(crate) fn coldest<K, V>(
+        &mut self,
+        victim: BlockId,
+        (table, ids): (&Table<K, V>, &Ids),
+    ) -> u64 {
+        let named = self.call_evictor(|evictor| evictor.coldest()).filter(|&block| {
+            self.entries.place(block) == Place::Tracked
+                && !table.header(ids, block).load().is_pinned()
+        });
+        let used_at = |block| self.entries.used_at.get(block);
+        used_at(victim).min(used_at(named.unwrap_or(victim)))
     }
 
     /// Notes that a block which was found pinned no longer is, or that a freeze was undone.
@@ -152,6 +171,13 @@ impl Order {
         self.entries.rename(from, to);
         self.deadlines.rename(from, to);
         true
+    }
+
+    #[inline]
+    fn note_use(&mut self, block: BlockId) {
+        if self.now > 0 {
+            self.entries.used_at.insert(block, self.now);
+        }
     }
 
     #[inline]

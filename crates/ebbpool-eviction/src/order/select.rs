@@ -25,6 +25,7 @@ pub(crate) enum Selection {
     Covered(u64),
     /// Victims with too few bytes. The search stopped at the end of a batch.
     Partial {
+        bytes: u64,
         /// Whether most of the batch could not be taken, and will not be met again.
         has_parked: bool,
     },
@@ -127,7 +128,7 @@ impl Order {
                 return Selection::Covered(bytes);
             } else if search.allowance == 0 {
                 if !incomplete || victims.len() >= FALLBACK {
-                    return Selection::Partial { has_parked };
+                    return Selection::Partial { bytes, has_parked };
                 }
                 allowance = FALLBACK;
             }

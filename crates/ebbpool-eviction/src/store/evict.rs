@@ -8,7 +8,7 @@ use ebbpool_sync::{MutexGuard, contain};
 use super::lock::Manner;
 use super::nesting::Nested;
 use super::remove::Unlinked;
-use super::{Copies, Scan, State, Store, drop_copies};
+use super::{Copies, State, Store, drop_copies};
 use crate::order::{BATCH, Backing, Request, Selection, Victims};
 use crate::table::{Frozen, Pin};
 use crate::{BlockId, Departure, Key};
@@ -37,8 +37,6 @@ struct Eviction<'a, 'b, K, V> {
     manner: Manner,
     /// Whether a count has shown that there is enough, so that it may go ahead a batch at a time.
     is_counted: bool,
-    /// The bytes that the pool has confirmed and that have yet to be evicted.
-    confirmed: u64,
     departures: u64,
 }
 
@@ -57,7 +55,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     }
 
     #[inline]
-    fn select(
+    pub(super) fn select(
         &self,
         state: &mut State<K, V>,
         request: (&Request, bool),
@@ -65,54 +63,6 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     ) -> Selection {
         self.report_all_hits(state);
         state.order.select((&self.table, &state.ids), request, victims)
-    }
-
-    /// The bytes in memory that `request` could take: exactly, if they are too few.
-    fn evictable_bytes(&self, request: &Request) -> u64 {
-        let mut state = self.state.lock();
-        while state.order.limit(request) > 0 {
-            let mut victims = Victims::new();
-            let selection = self.select(&mut state, (request, false), &mut victims);
-            let first = victims.first().map_or(0, |victim| victim.id().index());
-            let State { order, ids, .. } = &mut *state;
-            order.unfreeze((&self.table, ids), &mut victims);
-            match selection {
-                Selection::Covered(bytes) | Selection::Short(bytes) => return bytes,
-                Selection::Partial { has_parked: false, .. } => {
-                    return self.count(state, request, first);
-                }
-                Selection::Partial { .. } => drop(state),
-            }
-            state = self.state.lock_as(Manner::AfterOthers);
-        }
-        0
-    }
-
-    /// [`evictable_bytes`](Self::evictable_bytes) for a request of more than a batch. It starts at
-    /// the index `first`, near which there are likely to be victims.
-    #[cold]
-    fn count(
-        &self,
-        mut state: MutexGuard<'_, State<K, V>>,
-        request: &Request,
-        first: usize,
-    ) -> u64 {
-        let (mut scan, gains) =
-            (Scan::new(self, &mut state, first), state.order.last_refusal.gains);
-        drop(state);
-        let (mut found, mut batch) = (0_u64, Vec::new());
-        while found < request.bytes
-            && let Some(state) = scan.next_batch(BATCH, &mut batch)
-        {
-            let bytes = |block| state.order.evictable((&self.table, &state.ids), request, block);
-            found = batch.drain(..).map(bytes).fold(found, u64::saturating_add);
-        }
-        let mut state = self.state.lock();
-        if found < request.bytes {
-            state.order.last_refusal.remember(request, found, gains);
-        }
-        // Blocks that came in behind the scan count too.
-        found.saturating_add(state.order.last_refusal.inserted_since(gains))
     }
 
     /// Evicts `victims`, and returns the bytes freed, which are still charged.
@@ -244,7 +194,7 @@ impl<K: Key, V: Send + Sync + 'static> Eviction<'_, '_, K, V> {
         let bytes = match store.select(&mut state, (request, true), &mut victims) {
             Selection::Short(found) => return Err(found),
             Selection::Covered(bytes) => bytes,
-            Selection::Partial { .. } if self.is_counted => request.bytes,
+            Selection::Partial { bytes, .. } if self.is_counted => bytes,
             Selection::Partial { .. } => {
                 let State { order, ids, .. } = &mut *state;
                 order.unfreeze((&store.table, ids), &mut victims);
@@ -254,14 +204,13 @@ impl<K: Key, V: Send + Sync + 'static> Eviction<'_, '_, K, V> {
                 return if found < request.bytes { Err(found) } else { Ok(Continue(())) };
             }
         };
-        if bytes > self.confirmed && !self.demand.confirm(bytes - self.confirmed) {
+        if !self.demand.confirm(bytes) {
             let State { order, ids, .. } = &mut *state;
             order.unfreeze((&store.table, ids), &mut victims);
             return Ok(Break(()));
         }
         let blocks = victims.len() as u64;
         let freed = store.evict_all(state, &mut victims, self.demand.may_write());
-        self.confirmed = self.confirmed.max(bytes).saturating_sub(freed);
         self.repay(freed, blocks);
         Ok(Continue(()))
     }
@@ -293,7 +242,6 @@ impl<K: Key, V: Send + Sync + 'static> Evicting<'_, K, V> {
 
 impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
     fn evictable(&self, demand: &Demand<'_>) -> u64 {
-        let Some(_nested) = Nested::enter() else { return 0 };
         let request = self.request(demand);
         let in_memory = self.store.evictable_bytes(&request);
         if in_memory >= request.bytes || !self.store.has_disk() {
@@ -305,12 +253,17 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
     fn evict(&self, demand: &mut Demand<'_>) -> Result<(), u64> {
         let _nested = Nested::enter().ok_or(0_u64)?;
         let (Self { store, manner, .. }, request) = (self, self.request(demand));
-        let (is_counted, confirmed, departures) = Default::default();
+        let (is_counted, departures) = Default::default();
         let mut eviction =
-            Eviction { store, demand, request, manner: *manner, is_counted, confirmed, departures };
+            Eviction { store, demand, request, manner: *manner, is_counted, departures };
         let outcome = eviction.run();
         store.compact(eviction.departures, self.replaced);
         outcome
+    }
+
+    fn coldest(&self) -> Option<u64> {
+        let Self { store, dataset, replaced, .. } = *self;
+        Some(store.coldest(&Request { bytes: 1, dataset, replaced }))
     }
 }
 
@@ -321,5 +274,9 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Store<K, V> {
 
     fn evict(&self, demand: &mut Demand<'_>) -> Result<(), u64> {
         self.for_others().evict(demand)
+    }
+
+    fn coldest(&self) -> Option<u64> {
+        self.for_others().coldest()
     }
 }

@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::lock::Manner;
 use super::nesting::Nested;
 use super::{Copies, Location, State, Store, drop_copies};
-use crate::expiry::{NEVER, SharedLifetime, Time};
+use crate::expiry::{Lifetime, NEVER, SharedLifetime, Time};
 use crate::order::BATCH;
 use crate::tier::DiskCopy;
-use crate::{BlockId, Departure, Key};
+use crate::{BlockId, Departure, Expiry, Key};
 
 /// What removing expired blocks came to.
 #[derive(Default)]
@@ -37,6 +37,12 @@ impl<K, V> Store<K, V> {
         }
     }
 
+    /// The lifetime of a block that is about to be stored.
+    #[inline]
+    pub(crate) fn start_lifetime(&self, expiry: Expiry) -> Option<Lifetime> {
+        expiry.start(self.clock()).inspect(|_| self.account.notify_expiring())
+    }
+
     /// Whether a copy has not expired. If so, its idle time starts again.
     pub(crate) fn use_copy(&self, copy: &DiskCopy<K, V>) -> bool {
         copy.lifetime.as_ref().is_none_or(|lifetime| lifetime.check(self.clock().now(), true))
@@ -55,6 +61,28 @@ impl<K, V> Store<K, V> {
     pub(super) fn now_if_due(&self) -> Option<Time> {
         let due = self.next_deadline.load(Relaxed);
         (due != NEVER).then(|| self.clock().now()).filter(|&now| now >= due)
+    }
+
+    /// The next block that has expired. It passes over those that readers have kept alive, and each
+    /// block that it looks at takes one from the `allowance`.
+    pub(super) fn next_expired(
+        &self,
+        state: &mut State<K, V>,
+        now: Time,
+        allowance: &mut usize,
+    ) -> Option<BlockId> {
+        loop {
+            let first = state.order.deadlines.first();
+            self.next_deadline.store(first.map_or(NEVER, |(due, _)| due), Relaxed);
+            let (_, block) = first.filter(|&(due, _)| due <= now)?;
+            *allowance = allowance.checked_sub(1)?;
+            let lifetime = self.table.lifetime(&state.ids, block).expect("it has a deadline");
+            if !lifetime.check(now, false) {
+                return Some(block);
+            }
+            let extended = lifetime.get().deadline;
+            state.order.deadlines.set(block, extended);
+        }
     }
 }
 
@@ -89,19 +117,12 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
 
     /// Looks at up to `limit` blocks that are due, and removes those that have expired, until they
     /// weigh `bytes`.
-    pub(super) fn expire(&self, now: Time, limit: usize, bytes: u64) -> Expired {
+    pub(super) fn expire(&self, now: Time, mut limit: usize, bytes: u64) -> Expired {
         let (mut unlinked, mut copies, mut weight) = (Vec::new(), Copies::new(), 0_u64);
         let mut state = self.state.lock_as(Manner::AfterOthers);
-        for _ in 0..limit {
-            let due =
-                state.order.deadlines.first().filter(|&(due, _)| due <= now && weight < bytes);
-            let Some((_, block)) = due else { break };
-            let lifetime = self.table.lifetime(&state.ids, block).expect("it has a deadline");
-            if lifetime.check(now, false) {
-                let extended = lifetime.get().deadline;
-                state.order.deadlines.set(block, extended);
-                continue;
-            }
+        while weight < bytes
+            && let Some(block) = self.next_expired(&mut state, now, &mut limit)
+        {
             let header = self.table.header(&state.ids, block);
             let hash = header.hash();
             weight = weight.saturating_add(header.weight());
@@ -110,13 +131,12 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             copies.extend(state.copy_of(hash, &block).map(|copy| state.disk_index.remove(copy)));
             unlinked.push(block);
         }
-        let next = state.order.deadlines.first().map_or(NEVER, |(due, _)| due);
-        self.next_deadline.store(next, Relaxed);
+        let has_more = state.order.deadlines.first().is_some_and(|(due, _)| due <= now);
         drop(state);
 
         drop_copies(copies);
         let blocks = unlinked.len() as u64;
         let bytes = unlinked.into_iter().map(|block| self.dispose(block)).sum();
-        Expired { blocks, bytes, has_more: next <= now }
+        Expired { blocks, bytes, has_more }
     }
 }

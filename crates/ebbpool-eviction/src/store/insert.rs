@@ -80,7 +80,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             self.tier()?;
         }
         let (hash, dataset) = (self.table.hash(key), self.dataset_of(key));
-        Ok(Metadata { hash, dataset, weight, level, lifetime: expiry.start(self.clock()) })
+        Ok(Metadata { hash, dataset, weight, level, lifetime: self.start_lifetime(expiry) })
     }
 
     /// What a block is charged if its writer says that it weighs `weight`.
@@ -99,6 +99,11 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         precondition: Precondition,
         charge: &mut Charge<impl Deref<Target = Account>>,
     ) -> Result<bool, InsertError<V>> {
+        if matches!(precondition, Precondition::Pending(write) if self.state.lock().pending.is_cancelled(write))
+        {
+            // Before anything is evicted for it.
+            return Ok(false);
+        }
         self.expire_a_few();
         let (weight, level) = (self.charged_weight(&key, weight), terms.level);
         let metadata = match self.metadata(&key, weight, terms) {
@@ -227,6 +232,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         replaces: Option<BlockId>,
     ) -> BlockId {
         self.report_own_hits(state);
+        state.order.now = self.account.tick();
         let Metadata { hash, dataset, weight, lifetime, .. } = *metadata;
         let id = self.table.link(&mut state.ids, (hash, weight, lifetime), block, replaces);
         state.order.insert(id, self.table.header(&state.ids, id), dataset, backing);

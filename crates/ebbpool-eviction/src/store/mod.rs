@@ -7,6 +7,7 @@
 mod compact;
 mod disk;
 mod evict;
+mod evictable;
 mod expire;
 mod flight;
 mod handle;

@@ -33,6 +33,7 @@ impl<K, V> Store<K, V> {
                     .active_readers
                     .push(ActiveReader { reader: Arc::clone(reader), empty_reads: 0 });
             }
+            state.order.now = self.account.tick();
             self.report(&mut state, reader);
         }
     }
@@ -41,6 +42,7 @@ impl<K, V> Store<K, V> {
     #[inline]
     pub(super) fn report_own_hits(&self, state: &mut State<K, V>) {
         if !self.defers_hits {
+            state.order.now = self.account.now();
             self.report(state, self.table.reader());
         }
     }
@@ -48,6 +50,7 @@ impl<K, V> Store<K, V> {
     #[inline]
     pub(super) fn report_all_hits(&self, state: &mut State<K, V>) {
         let State { active_readers, order, ids, .. } = state;
+        order.now = self.account.now();
         active_readers.retain_mut(|ActiveReader { reader, empty_reads }| {
             let had_hits = reader.log.drain(|block| order.touch(block, (&self.table, ids)));
             *empty_reads = if had_hits { 0 } else { *empty_reads + 1 };

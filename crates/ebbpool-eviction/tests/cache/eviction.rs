@@ -76,35 +76,6 @@ fn a_tasks_share_counts_the_cache_that_it_may_evict() {
 }
 
 #[test]
-fn the_cache_with_the_most_yields_first_and_an_eviction_spans_caches() {
-    let budget = Budget::new(1000);
-    let (small, large): (Bytes, Bytes) = (budget.lru(), budget.lru());
-    fill(&small, 0..3, 100);
-    fill(&large, 0..7, 100);
-    fill(&small, [3], 100);
-    assert_eq!((small.len(), large.len()), (4, 6));
-
-    let _pinned = small.get(&0).unwrap();
-    assert!(budget.work().try_grow(901).is_err());
-    assert_eq!((small.len(), large.len()), (4, 6));
-    budget.work().try_grow(900).unwrap();
-    assert_eq!((small.len(), large.len()), (1, 0));
-}
-
-#[test]
-fn pinned_bytes_do_not_count_towards_which_cache_yields() {
-    for (blocks, weight) in [(10, 1000), (1000, 10)] {
-        let budget = Budget::new(16_000);
-        let (pinned, idle): (Bytes, Bytes) = (budget.lru(), budget.lru());
-        fill(&pinned, 0..blocks, weight);
-        fill(&idle, 0..6, 1000);
-        let _pins: Vec<_> = (blocks / 5..blocks).map(|key| pinned.get(&key)).collect();
-        budget.work().try_grow(1000).unwrap();
-        assert_eq!((pinned.len(), idle.len()), (blocks as usize, 5));
-    }
-}
-
-#[test]
 fn a_block_that_several_threads_keep_hitting_is_pinned_like_any_other() {
     for removed in [false, true] {
         let budget = Budget::new(1000);

@@ -11,6 +11,7 @@ mod memory;
 mod model;
 mod ordering;
 mod scale;
+mod sharing;
 mod stress;
 mod support;
 mod unrolling;

@@ -100,7 +100,29 @@ impl Account {
     /// debt, it evicts on this thread, without I/O.
     #[inline]
     pub fn notify_evictable(&self) {
-        self.pool.0.note_evictable();
+        self.pool.0.note_evictable(&self.state);
+    }
+
+    /// The time to record for a block that is stored or used now, for [`Reclaim::coldest`].
+    ///
+    /// It is a count that all the pool's caches share, and each call advances it. It is 0, and
+    /// costs nothing, while the pool has only one cache.
+    #[inline]
+    pub fn tick(&self) -> u64 {
+        self.pool.0.accounts().tick()
+    }
+
+    /// As [`tick`](Self::tick), but cheaper, because it does not advance the count.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.pool.0.accounts().now()
+    }
+
+    /// Says that the cache has blocks that expire, so that [`Reclaim::coldest`] may fall to 0 at
+    /// any time. Each eviction then asks a few such caches in turn.
+    #[inline]
+    pub fn notify_expiring(&self) {
+        self.pool.0.accounts().note_expiry(&self.state);
     }
 }
 

@@ -11,7 +11,7 @@ use super::Engine;
 use crate::error::Error;
 use crate::ledger::{Alert, Side, Take};
 use crate::stats::telemetry;
-use crate::storage::{AccountState, Eviction, OwnCache, Purpose, Reclaim};
+use crate::storage::{AccountState, Accounts, Eviction, OwnCache, Purpose, Reclaim};
 
 /// Bytes that were evicted for one request. Dropping this frees whatever has not been used.
 pub(super) struct Reclaimed<E: Deref<Target = Engine>> {
@@ -76,6 +76,11 @@ impl Engine {
         self.release_blocks(account, account.held());
     }
 
+    #[inline]
+    pub(crate) fn accounts(&self) -> &Accounts {
+        &self.accounts
+    }
+
     pub(crate) fn set_eviction_may_block(&self, account: &AccountState, may_block: bool) {
         self.accounts.set_may_block(account, may_block);
     }
@@ -138,9 +143,10 @@ impl Engine {
 
     /// Follows up a block's becoming evictable: it may pay debt, or serve a waiter.
     #[inline]
-    pub(crate) fn note_evictable(&self) {
+    pub(crate) fn note_evictable(&self, account: &AccountState) {
         // Pairs with the fence before an eviction: that sees the block, or we see why it was tried.
         fence(SeqCst);
+        self.accounts.note_gain(account);
         if self.ledger.free(Side::Storage).debt() > 0 {
             self.evict_debt(false);
         }

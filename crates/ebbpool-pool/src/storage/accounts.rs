@@ -1,14 +1,18 @@
 //! What each cache of a pool is charged.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize as Counter};
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool as PlainBool, AtomicU64 as PlainU64, AtomicUsize as Counter};
 use std::sync::{Arc, Weak};
 
 use compact_str::CompactString;
-use ebbpool_sync::atomic::Ordering::Relaxed;
-use ebbpool_sync::atomic::{AtomicU64, AtomicUsize};
+use ebbpool_sync::atomic::Ordering::{Relaxed, SeqCst};
+use ebbpool_sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 use ebbpool_sync::{CachePadded, Mutex};
+use slab::Slab;
 
 use super::Reclaim;
+use super::age::AgeEstimate;
+use super::ranking::{CacheId, Ranking, Version};
 use crate::stats::{CacheSnapshot, EvictionStats, Evictions, Peak};
 
 /// What storage memory is charged for.
@@ -25,7 +29,12 @@ pub enum Purpose {
 
 pub(crate) struct AccountState {
     pub(crate) name: CompactString,
-    may_block: AtomicBool,
+    pub(super) id: CacheId,
+    may_block: PlainBool,
+    /// Whether the ranking has to hear of the next gain. Written under the registry's lock.
+    is_watched: AtomicBool,
+    expires: PlainBool,
+    pub(super) age: AgeEstimate,
     counts: CachePadded<Counts>,
 }
 
@@ -75,37 +84,115 @@ impl AccountState {
     }
 }
 
-type Member = (Arc<AccountState>, Weak<dyn Reclaim>);
+/// A cache, as an eviction sees it.
+pub(super) struct Member {
+    pub(super) account: Arc<AccountState>,
+    /// `None` if it is being dropped.
+    pub(super) cache: Option<Arc<dyn Reclaim>>,
+    pub(super) version: Version,
+}
+
+#[derive(Default)]
+pub(super) struct Registry {
+    members: Slab<(Arc<AccountState>, Weak<dyn Reclaim>)>,
+    pub(super) ranking: Ranking,
+    /// The caches whose blocks expire, in the order in which they are next asked.
+    pub(super) expiring: VecDeque<CacheId>,
+    /// What was evicted from the caches that have gone.
+    past_evictions: Evictions,
+}
+
+impl Registry {
+    /// A cache that is about to be asked something. From now on its next gain changes its version.
+    pub(super) fn watch(&self, id: CacheId) -> Member {
+        let (account, cache) = &self.members[id];
+        account.is_watched.store(true, Relaxed);
+        // Pairs with the fence before `note_gain`: our question sees the gain, or it sees the flag.
+        fence(SeqCst);
+        Member {
+            account: account.clone(),
+            cache: cache.upgrade(),
+            version: self.ranking.version(id),
+        }
+    }
+}
 
 /// The registry of a pool's caches.
 #[derive(Default)]
 pub(crate) struct Accounts {
-    /// The caches, and what was evicted from those that have gone.
-    members: Mutex<(Arc<[Member]>, Evictions)>,
+    /// No cache is called, or dropped, under this lock.
+    pub(super) registry: Mutex<Registry>,
     /// Their number. Relaxed: a cache matters only once it has charged, which publishes it.
     len: AtomicUsize,
     /// How many of them may block when they evict.
     blocking: Counter,
+    /// Counts the uses of all their blocks. Relaxed: it only decides what is evicted.
+    clock: CachePadded<PlainU64>,
 }
 
 impl Accounts {
     pub(crate) fn open(&self, name: CompactString, cache: Weak<dyn Reclaim>) -> Arc<AccountState> {
-        let (may_block, counts) = Default::default();
-        let account = Arc::new(AccountState { name, may_block, counts });
+        let (may_block, is_watched, expires, age, counts) = Default::default();
+        let mut registry = self.registry.lock();
+        let id = registry.members.vacant_key();
+        let account =
+            Arc::new(AccountState { name, id, may_block, is_watched, expires, age, counts });
         self.set_may_block(&account, true);
-        let (members, _) = &mut *self.members.lock();
-        *members = members.iter().cloned().chain([(account.clone(), cache)]).collect();
-        self.len.store(members.len(), Relaxed);
+        registry.members.insert((account.clone(), cache));
+        registry.ranking.add(id);
+        self.len.store(registry.members.len(), Relaxed);
         account
     }
 
-    pub(crate) fn close(&self, account: &Arc<AccountState>) {
+    pub(crate) fn close(&self, account: &AccountState) {
         self.set_may_block(account, false);
-        let (members, past_evictions) = &mut *self.members.lock();
-        let others = members.iter().filter(|(member, _)| !Arc::ptr_eq(member, account));
-        *members = others.cloned().collect();
-        *past_evictions += account.counts.evictions.get();
-        self.len.store(members.len(), Relaxed);
+        let mut registry = self.registry.lock();
+        account.is_watched.store(false, Relaxed);
+        registry.members.remove(account.id);
+        registry.ranking.remove(account.id);
+        if account.expires.load(Relaxed) {
+            registry.expiring.retain(|&id| id != account.id);
+        }
+        registry.past_evictions += account.counts.evictions.get();
+        self.len.store(registry.members.len(), Relaxed);
+    }
+
+    /// The time of a use that happens now. It is 0 while there is no other cache to compare with.
+    #[inline]
+    pub(crate) fn now(&self) -> u64 {
+        if self.len() > 1 { self.clock.load(Relaxed) + 2 } else { 0 }
+    }
+
+    /// [`now`](Self::now), for a use that comes after all earlier ones and before all later ones.
+    #[inline]
+    pub(crate) fn tick(&self) -> u64 {
+        if self.len() > 1 { self.clock.fetch_add(2, Relaxed) + 3 } else { 0 }
+    }
+
+    /// Notes that a block has become evictable. The caller has issued a `SeqCst` fence since.
+    #[inline]
+    pub(crate) fn note_gain(&self, account: &AccountState) {
+        account.age.note_store(|| self.tick());
+        self.note_change(account);
+    }
+
+    /// Makes the ranking forget how much the cache could yield.
+    #[inline]
+    pub(super) fn note_change(&self, account: &AccountState) {
+        if account.is_watched.load(Relaxed) {
+            let mut registry = self.registry.lock();
+            // Closing the account has cleared the flag, if its id may be another's by now.
+            if account.is_watched.swap(false, Relaxed) {
+                registry.ranking.note_gain(account.id);
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn note_expiry(&self, account: &AccountState) {
+        if !account.expires.load(Relaxed) && !account.expires.swap(true, Relaxed) {
+            self.registry.lock().expiring.push_back(account.id);
+        }
     }
 
     pub(crate) fn set_may_block(&self, account: &AccountState, may_block: bool) {
@@ -120,18 +207,15 @@ impl Accounts {
 
     /// Each cache, and all that has been evicted from any, past or present.
     pub(crate) fn snapshot(&self) -> (Vec<CacheSnapshot>, Evictions) {
-        let (members, mut evictions) = self.members.lock().clone();
-        let caches = members.iter().map(|(account, _)| CacheSnapshot {
+        let registry = self.registry.lock();
+        let mut evictions = registry.past_evictions;
+        let caches = registry.members.iter().map(|(_, (account, _))| CacheSnapshot {
             name: account.name.to_string(),
             bytes: account.held(),
             peak: account.counts.peak.get(),
             evictions: account.counts.evictions.get(),
         });
         (caches.inspect(|cache| evictions += cache.evictions).collect(), evictions)
-    }
-
-    pub(super) fn members(&self) -> Arc<[Member]> {
-        self.members.lock().0.clone()
     }
 
     #[inline]

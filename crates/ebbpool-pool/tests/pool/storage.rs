@@ -42,17 +42,17 @@ fn only_calls_that_may_wait_allow_io() {
 }
 
 #[test]
-fn the_cache_with_most_to_give_yields_first_and_eviction_spans_caches() {
+fn the_cache_that_stored_longest_ago_yields_first_and_eviction_spans_caches() {
     let pool = pool();
     let caches = [3, 5, 2].map(|blocks| Shelf::new(&pool, "cache", &vec![100; blocks]));
     let held = || caches.each_ref().map(|cache| cache.account.held());
     caches[2].put(100).unwrap();
-    assert_eq!(held(), [300, 400, 300]);
+    assert_eq!(held(), [200, 500, 300]);
     caches[2].pin();
     let mut memory = pool.holder("sort", 0);
-    assert_eq!((kind(memory.try_grow(701)), held()), (Exhausted, [300, 400, 300]));
+    assert_eq!((kind(memory.try_grow(701)), held()), (Exhausted, [200, 500, 300]));
     memory.try_grow(500).unwrap();
-    assert_eq!(held(), [200, 0, 300]);
+    assert_eq!(held(), [0, 200, 300]);
 }
 
 #[test]

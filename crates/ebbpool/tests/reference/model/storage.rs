@@ -1,6 +1,5 @@
 //! The rules of blocks.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use ebbpool::StorageLevel::{self, DiskOnly, MemoryAndDisk, MemoryOnly};
@@ -21,6 +20,8 @@ struct Block {
     in_memory: bool,
     on_disk: bool,
     used_at: u64,
+    /// A cache learns of a hit late, so it may take the block for warmer than it is.
+    was_hit: bool,
 }
 
 #[derive(Debug, Default)]
@@ -29,6 +30,8 @@ pub(super) struct Storage {
     /// Oldest first, each with its cache. The block may have left since.
     pins: Vec<(usize, Block)>,
     unrolling: [Option<(u8, i128)>; CACHES],
+    /// Whether the key being unrolled has been removed or written since its reservation began.
+    is_overtaken: [bool; CACHES],
     /// How many more bytes of new blocks get a copy on disk at once.
     write_ahead: i128,
 }
@@ -82,6 +85,10 @@ impl Storage {
         })
     }
 
+    fn overtake(&mut self, cache: usize, affects: impl Fn(u8) -> bool) {
+        self.is_overtaken[cache] |= self.unrolling[cache].is_some_and(|(key, _)| affects(key));
+    }
+
     fn is_pinned(&self, block: &Block) -> bool {
         self.pins.iter().any(|pin| pin.1.value == block.value)
     }
@@ -132,7 +139,10 @@ impl Model {
             Call::Unpin => {
                 Answer::Found((!storage.pins.is_empty()).then(|| storage.pins.remove(0).1.value))
             }
-            Call::Remove => Answer::Stored(storage.blocks.remove(&name).is_some()),
+            Call::Remove => {
+                storage.overtake(cache, |other| other == key);
+                Answer::Stored(storage.blocks.remove(&name).is_some())
+            }
             Call::TryRemove => Answer::Removal(match block {
                 None => Removal::Absent,
                 Some(block) if storage.is_pinned(&block) => Removal::Pinned,
@@ -143,6 +153,7 @@ impl Model {
             }),
             Call::RemoveDataset | Call::Clear => {
                 let stays = |other| call != Call::Clear && dataset_of(other) != dataset_of(key % 2);
+                storage.overtake(cache, |other| !stays(other));
                 storage.blocks.retain(|name, _| name.0 != cache || stays(name.1));
                 Answer::Done
             }
@@ -159,12 +170,16 @@ impl Model {
                 let answer = self.insert((cache, key), bytes, level, Some(reserved));
                 if answer == Answer::Stored(true) {
                     self.storage.unrolling[cache] = Some((key, 0));
+                    self.storage.is_overtaken[cache] = false;
                 }
                 answer
             }
-            Call::Abandon => Answer::Granted(
-                storage.unrolling[cache].take().map_or(0, |(_, bytes)| clamp(bytes)),
-            ),
+            Call::Abandon => {
+                storage.is_overtaken[cache] = false;
+                Answer::Granted(
+                    storage.unrolling[cache].take().map_or(0, |(_, bytes)| clamp(bytes)),
+                )
+            }
             _ => unreachable!("{call:?} is not a call on a cache"),
         }
     }
@@ -177,6 +192,9 @@ impl Model {
         level: StorageLevel,
         unrolled: Option<i128>,
     ) -> Answer {
+        if unrolled.is_some() && self.storage.is_overtaken[name.0] {
+            return Answer::Stored(true);
+        }
         let old = self.storage.blocks.get(&name).copied().filter(|old| old.in_memory);
         let credit = old.filter(|old| !self.storage.is_pinned(old)).map_or(0, |old| old.weight);
         let lacking = weight - credit - unrolled.unwrap_or(0);
@@ -189,6 +207,7 @@ impl Model {
         if !fits && level == MemoryOnly {
             return Answer::Refused;
         }
+        self.storage.overtake(name.0, |key| key == name.1);
         self.put(name, weight, level, fits);
         Answer::Stored(true)
     }
@@ -199,9 +218,10 @@ impl Model {
             self.storage.write_ahead = (self.storage.write_ahead - weight.max(1)).max(0);
         }
         let (value, used_at, on_disk) = (self.calls, self.calls, ahead || !in_memory);
-        self.storage
-            .blocks
-            .insert(name, Block { value, weight, level, in_memory, on_disk, used_at });
+        self.storage.blocks.insert(
+            name,
+            Block { value, weight, level, in_memory, on_disk, used_at, was_hit: false },
+        );
     }
 
     fn fetch(&mut self, name: Name) -> Answer {
@@ -210,7 +230,10 @@ impl Model {
             return Answer::Refused;
         }
         let in_memory = block.level != DiskOnly;
-        self.storage.blocks.insert(name, Block { in_memory, used_at: self.calls, ..block });
+        self.storage.blocks.insert(
+            name,
+            Block { in_memory, used_at: self.calls, was_hit: block.in_memory, ..block },
+        );
         Answer::Found(Some(block.value))
     }
 
@@ -235,29 +258,28 @@ impl Model {
         self.evict(self.storage.evictable(sparing).min(-self.free_for_storage()), sparing);
     }
 
-    /// The shortest run of victims that totals `bytes`, or nothing at all. The cache with the most
-    /// evictable bytes yields first. Under `Lru` the victims are the least recently used.
+    /// The shortest run of victims that totals `bytes`, or nothing at all. Under `Lru` each is
+    /// the least recently used of its cache, and no other cache has an older block that was never hit.
     pub(super) fn evict(&mut self, mut bytes: i128, sparing: Sparing) {
         if self.storage.evictable(sparing) < bytes {
             return;
         }
-        let mut yielding = None;
         while bytes > 0 {
             assert!(!self.events.evicted.is_empty(), "{bytes} B more should have been evicted");
             let name = self.events.evicted.remove(0);
             let victims = |cache| self.storage.victims(sparing).filter(move |it| it.0.0 == cache);
-            let evictable = |cache| victims(cache).map(|it| it.1.weight).sum::<i128>();
-
-            let fullest =
-                (0..CACHES).min_by_key(|&cache| (Reverse(evictable(cache)), cache != name.0));
-            yielding = yielding.filter(|&cache| evictable(cache) > 0).or(fullest);
-            assert_eq!(Some(name.0), yielding, "{name:?} is from the wrong cache");
             let Some((_, block)) = victims(name.0).find(|it| it.0 == name) else {
                 panic!("{name:?} may not be evicted")
             };
             if self.setup.order == Order::Lru {
                 let oldest = victims(name.0).min_by_key(|it| it.1.used_at).map(|it| it.0);
                 assert_eq!(Some(name), oldest, "the victim is not the least recently used");
+                let mut unused =
+                    self.storage.victims(sparing).filter(|it| !it.1.was_hit && it.1.weight > 0);
+                assert!(
+                    unused.all(|it| it.1.used_at >= block.used_at),
+                    "{name:?} is from the wrong cache"
+                );
             }
 
             bytes -= block.weight;

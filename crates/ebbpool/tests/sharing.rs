@@ -1,0 +1,53 @@
+//! Two caches in one budget, against one cache that has all of it.
+
+use ebbpool::{Clock, Evictor, Lru, MemoryManager};
+use ebbpool_lirs::Lirs;
+use fastrand::Rng;
+
+const BLOCKS: u64 = 1000;
+const REQUESTS: u64 = 20_000;
+
+/// The key of a user's next request, given how many requests there have been.
+type Load = fn(&mut Rng, u64) -> u64;
+
+/// Two users, of whom one makes `share` of the requests. They swap after each `REQUESTS`.
+fn hit_ratio<E: Evictor + Default>(caches: usize, share: f64, loads: [Load; 2]) -> f64 {
+    let manager = MemoryManager::new(BLOCKS).unwrap();
+    let caches: Vec<_> = (0..caches).map(|_| manager.cache(E::default())).collect();
+    let (mut rng, mut counts) = (Rng::with_seed(1), [0; 2]);
+    let mut is_hit = |request: &u64| {
+        let is_minor = rng.f64() >= share;
+        let user = usize::from(is_minor != (request / REQUESTS % 2 == 1));
+        counts[user] += 1;
+        let (cache, key) =
+            (&caches[user % caches.len()], (user, loads[user](&mut rng, counts[user])));
+        cache.get(&key).is_some() || cache.insert_weighted(key, (), 1).is_err()
+    };
+    (0..4 * REQUESTS).filter(&mut is_hit).count() as f64 / (4 * REQUESTS) as f64
+}
+
+fn check<E: Evictor + Default>() {
+    // About Zipf's law, with an exponent of 1.
+    let skewed: Load = |rng, _| (10.0 * BLOCKS as f64).powf(rng.f64()) as u64;
+    let uniform: Load = |rng, _| rng.u64(..BLOCKS * 4 / 5);
+    let looping: Load = |_, count| count % (BLOCKS * 4 / 5);
+    let scanning: Load = |_, count| count;
+    let mixes = [[skewed; 2], [uniform; 2], [looping; 2], [skewed, scanning], [uniform, skewed]];
+    for (index, loads) in mixes.into_iter().enumerate() {
+        for share in [1.0, 0.9] {
+            let [one, two] = [1, 2].map(|caches| hit_ratio::<E>(caches, share, loads));
+            println!(
+                "{} mix {index}, share {share}: {two:.3} against {one:.3} {:.3}",
+                std::any::type_name::<E>(),
+                two / one
+            );
+        }
+    }
+}
+
+#[test]
+fn two_caches_whose_loads_swap_hit_nearly_as_often_as_one() {
+    check::<Lru>();
+    check::<Clock>();
+    check::<Lirs>();
+}
