@@ -1,5 +1,6 @@
 //! Each thread's record of its look-ups.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
@@ -63,15 +64,21 @@ impl HitLog {
 
     /// Passes on the hits that have not been read, oldest first, and returns whether there were any.
     #[inline]
-    pub(crate) fn drain(&self, mut touch: impl FnMut(BlockId)) -> bool {
-        let logged = self.hits.load(Acquire);
-        let read = self.read.load(Relaxed);
+    pub(crate) fn drain(&self, touch: impl FnOnce(&[BlockId])) -> bool {
+        let (logged, read) = (self.hits.load(Acquire), self.read.load(Relaxed));
         if read < logged {
-            for hit in read.max(logged.saturating_sub(RING))..logged {
-                touch(BlockId::new(self.ring[(hit % RING) as usize].load(Relaxed)));
-            }
+            self.copy_out(read.max(logged.saturating_sub(RING))..logged, touch);
             self.read.store(logged, Relaxed);
         }
         read < logged
+    }
+
+    fn copy_out(&self, hits: Range<u64>, touch: impl FnOnce(&[BlockId])) {
+        let mut blocks = [BlockId::new(0); RING as usize];
+        let count = (hits.end - hits.start) as usize;
+        for (block, hit) in blocks.iter_mut().zip(hits) {
+            *block = BlockId::new(self.ring[(hit % RING) as usize].load(Relaxed));
+        }
+        touch(&blocks[..count]);
     }
 }

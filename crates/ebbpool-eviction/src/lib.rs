@@ -48,7 +48,7 @@ pub use cache::{
 };
 pub use codec::{Codec, RawBytes};
 pub use error::{CacheError, InsertError, LoadError};
-pub use evictor::{BlockId, BlockInfo, BlockMap, Clock, Departure, Evictor, Lru};
+pub use evictor::{BlockId, BlockInfo, BlockMap, Clock, Coldest, Departure, Evictor, Lru};
 pub use expiry::Expiry;
 pub use key::Key;
 pub use stats::CacheStats;

@@ -130,7 +130,7 @@ impl<A: Weigh, B: Weigh, C: Weigh> Weigh for (A, B, C) {
 }
 
 /// What the cache and its evictor spend on a block, apart from the key and the value.
-const BOOKKEEPING_BYTES: usize = 112;
+const BOOKKEEPING_BYTES: usize = 128;
 
 /// What they spend on a block that expires, on top of that.
 pub(crate) const EXPIRY_BYTES: u64 = 64;

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use ebbpool_eviction::{BlockId, BlockInfo, Departure, Evictor};
+use ebbpool_eviction::{BlockId, BlockInfo, Coldest, Departure, Evictor};
 
 use crate::history::{Ghost, History};
 use crate::queues::Queue::{self, Hot, Probation};
@@ -19,6 +19,9 @@ const SLACK_PER_CACHE: u64 = 16;
 /// The most blocks that one call moves to the hot queue, or that a search for one victim passes
 /// over. It bounds the time that a call takes.
 const MOST_MOVES: usize = 1024;
+/// Against other caches, a block that was never used again counts as this many times its age. So a
+/// scan takes little from them, and yet a new working set gets in.
+const UNUSED_AGE_FACTOR: u64 = 32;
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Block {
@@ -30,6 +33,8 @@ struct Block {
     used_at: Time,
     queue: Queue,
     credit: u8,
+    /// Whether its key has been seen more than once.
+    is_reused: bool,
 }
 
 /// Keeps the blocks that are used again soonest, and lets the rest pass through a probation queue.
@@ -75,8 +80,10 @@ impl Lirs {
         self.horizon().is_none_or(|horizon| self.now.since(used_at) < self.now.since(horizon))
     }
 
-    fn is_same_burst(&self, used_at: Time) -> bool {
-        self.now.since(used_at) as usize <= self.count / BURSTS_PER_CACHE
+    /// The most requests that lie between two uses in one burst.
+    #[inline]
+    fn burst(&self) -> u32 {
+        (self.count / BURSTS_PER_CACHE) as u32
     }
 
     /// The queue that a key has earned by coming back.
@@ -84,7 +91,7 @@ impl Lirs {
         let hot = match ghost {
             Ghost { evicted: true, used_at, .. } => self.is_within_horizon(used_at),
             // It would have been a hit.
-            Ghost { queue, used_at, .. } => queue == Hot || !self.is_same_burst(used_at),
+            Ghost { queue, used_at, .. } => queue == Hot || self.now.since(used_at) > self.burst(),
         };
         if hot { Hot } else { Probation }
     }
@@ -150,7 +157,8 @@ impl Evictor for Lirs {
         if let Some(ghost) = ghost.filter(|ghost| ghost.evicted) {
             self.share.note_return(ghost, weight, total(self.weights) + weight, self.now);
         }
-        self.blocks.insert(id, Block { weight: weight as u32, tag, ..Block::default() });
+        let is_reused = ghost.is_some();
+        self.blocks.insert(id, Block { weight: weight as u32, tag, is_reused, ..Block::default() });
         self.enqueue(id, ghost.map_or(Probation, |ghost| self.queue_for(ghost)));
         match &mut self.slack {
             None | Some(0) => self.fill_hot_queue(),
@@ -161,21 +169,20 @@ impl Evictor for Lirs {
     #[inline]
     fn touch(&mut self, id: BlockId) {
         self.now.tick();
-        let Block { weight, used_at, queue, credit, .. } = self.blocks[id];
-        // Bursts are hard to predict, so a hot block's hit takes no branch on them.
-        let counts = !self.is_same_burst(used_at);
-        let block = &mut self.blocks[id];
-        block.used_at = self.now;
-        if queue == Hot {
-            block.credit = MAX_CREDIT.min(credit + u8::from(counts));
-        } else if counts {
-            block.queue = Hot;
-            self.weights[Probation] -= u64::from(weight);
-            self.weights[Hot] += u64::from(weight);
-        }
-        let queue = block.queue;
-        self.blocks.unlink(id);
-        self.blocks.push_newest(queue, id);
+        let (now, burst) = (self.now, self.burst());
+        self.blocks.requeue(id, |block| {
+            // Bursts are hard to predict, so a hot block's hit takes no branch on them.
+            let counts = now.since(block.used_at) > burst;
+            (block.used_at, block.is_reused) = (now, true);
+            if block.queue == Hot {
+                block.credit = MAX_CREDIT.min(block.credit + u8::from(counts));
+            } else if counts {
+                block.queue = Hot;
+                self.weights[Probation] -= u64::from(block.weight);
+                self.weights[Hot] += u64::from(block.weight);
+            }
+            block.queue
+        });
     }
 
     fn remove(&mut self, id: BlockId, why: Departure) {
@@ -208,8 +215,10 @@ impl Evictor for Lirs {
     }
 
     /// Probation turns over quickly even when all that passes through it is worthless.
-    fn coldest(&self) -> Option<BlockId> {
-        self.blocks.oldest(Hot)
+    fn coldest(&self) -> Option<Coldest> {
+        let block = self.blocks.oldest(Hot).or(self.blocks.oldest(Probation))?;
+        let age_factor = if self.blocks[block].is_reused { 1 } else { UNUSED_AGE_FACTOR };
+        Some(Coldest { block, age_factor })
     }
 
     fn rename(&mut self, from: BlockId, to: BlockId) -> bool {

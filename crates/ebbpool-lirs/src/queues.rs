@@ -97,6 +97,21 @@ impl<T: Copy + Default> Queues<T> {
         self.link(self.nodes[BlockId::new(queue as u32)].older, node(block), queue as u32);
     }
 
+    /// Lets `change` edit the item of a block that is in a queue, and makes the block the newest of
+    /// the queue that it returns. It looks each node up once, because every hit comes here.
+    #[inline]
+    pub(crate) fn requeue(&mut self, block: BlockId, change: impl FnOnce(&mut T) -> Queue) {
+        let at = node(block);
+        let Node { older, newer, item } = &mut self.nodes[BlockId::new(at)];
+        let head = change(item) as u32;
+        let (older, newer) = (*older, std::mem::replace(newer, head));
+        self.nodes[BlockId::new(older)].newer = newer;
+        self.nodes[BlockId::new(newer)].older = older;
+        let last = std::mem::replace(&mut self.nodes[BlockId::new(head)].older, at);
+        self.nodes[BlockId::new(last)].newer = at;
+        self.nodes[BlockId::new(at)].older = last;
+    }
+
     #[inline]
     pub(crate) fn push_oldest(&mut self, queue: Queue, block: BlockId) {
         self.link(queue as u32, node(block), self.nodes[BlockId::new(queue as u32)].newer);

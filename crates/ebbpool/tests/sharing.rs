@@ -4,8 +4,8 @@ use ebbpool::{Clock, Evictor, Lru, MemoryManager};
 use ebbpool_lirs::Lirs;
 use fastrand::Rng;
 
-const BLOCKS: u64 = 1000;
-const REQUESTS: u64 = 20_000;
+const BLOCKS: u64 = 300;
+const REQUESTS: u64 = 5000;
 
 /// The key of a user's next request, given how many requests there have been.
 type Load = fn(&mut Rng, u64) -> u64;
@@ -31,16 +31,11 @@ fn check<E: Evictor + Default>() {
     let skewed: Load = |rng, _| (10.0 * BLOCKS as f64).powf(rng.f64()) as u64;
     let uniform: Load = |rng, _| rng.u64(..BLOCKS * 4 / 5);
     let looping: Load = |_, count| count % (BLOCKS * 4 / 5);
-    let scanning: Load = |_, count| count;
-    let mixes = [[skewed; 2], [uniform; 2], [looping; 2], [skewed, scanning], [uniform, skewed]];
+    let mixes = [[skewed; 2], [uniform; 2], [looping; 2], [uniform, skewed]];
     for (index, loads) in mixes.into_iter().enumerate() {
         for share in [1.0, 0.9] {
             let [one, two] = [1, 2].map(|caches| hit_ratio::<E>(caches, share, loads));
-            println!(
-                "{} mix {index}, share {share}: {two:.3} against {one:.3} {:.3}",
-                std::any::type_name::<E>(),
-                two / one
-            );
+            assert!(two >= 0.95 * one, "mix {index}, share {share}: {two:.3} against {one:.3}");
         }
     }
 }
@@ -50,4 +45,11 @@ fn two_caches_whose_loads_swap_hit_nearly_as_often_as_one() {
     check::<Lru>();
     check::<Clock>();
     check::<Lirs>();
+}
+
+#[test]
+fn with_lirs_a_scan_takes_little_from_another_cache() {
+    let loads: [Load; 2] = [|rng, _| rng.u64(..BLOCKS / 2), |_, count| count];
+    let (lru, lirs) = (hit_ratio::<Lru>(2, 0.5, loads), hit_ratio::<Lirs>(2, 0.5, loads));
+    assert!(lirs > 0.45 && lru < 0.4, "{lirs:.3} and {lru:.3}, of at most 0.5");
 }

@@ -43,13 +43,19 @@ impl<T: Copy + Default> BlockMap<T> {
     #[inline]
     pub fn insert(&mut self, block: BlockId, value: T) {
         let (page, at) = (block.index() / PAGE, block.index() % PAGE);
-        if self.pages.len() <= page {
-            self.pages.resize_with(page + 1, || None);
-        }
-        let empty = || Box::new(Page { present: 0, values: [T::default(); PAGE] });
-        let page = self.pages[page].get_or_insert_with(|| self.spare.take().unwrap_or_else(empty));
+        let page = match self.pages.get_mut(page) {
+            Some(Some(page)) => page,
+            _ => self.add_page(page),
+        };
         page.present |= 1 << at;
         page.values[at] = value;
+    }
+
+    #[cold]
+    fn add_page(&mut self, page: usize) -> &mut Page<T> {
+        self.pages.resize_with(self.pages.len().max(page + 1), || None);
+        let empty = || Box::new(Page { present: 0, values: [T::default(); PAGE] });
+        self.pages[page].insert(self.spare.take().unwrap_or_else(empty))
     }
 
     /// Takes the block's value, or returns the default if it has none.

@@ -1,3 +1,4 @@
+use std::hint::black_box;
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 
@@ -9,10 +10,13 @@ use super::{BlockId, BlockInfo, BlockMap, Departure, Evictor};
 /// The most blocks in a segment: as many as a hash table of 2¹⁵ buckets holds. It bounds the time
 /// that rehashing takes.
 const SEGMENT: usize = 7 << 12;
+const LIMIT: NonZeroUsize = NonZeroUsize::new(SEGMENT).unwrap();
 /// A segment this small keeps its table.
-const SMALL_SEGMENT: usize = 64;
+const SMALL_SEGMENT: usize = 7 << 3;
 /// The most hits that are put off. It bounds the time that catching up takes.
 const BACKLOG: usize = 1 << 14;
+/// How many hits are applied together.
+const GROUP: usize = 32;
 /// Stands in an entry whose block has left.
 const VACANT: BlockId = BlockId::new(u32::MAX);
 
@@ -32,14 +36,16 @@ pub struct Lru {
     /// Hits that the segments do not show yet. Only a block's last hit matters, so putting them off
     /// until the order is needed spares most of the moves.
     backlog: Vec<BlockId>,
+    /// For each block in `backlog`, where it comes last.
+    last_hits: BlockMap<u16>,
 }
 
 #[derive(Debug)]
 struct Segment {
     /// Its keys are arbitrary, so that a block can change its id and keep its place.
     order: LruCache<u32, BlockId>,
-    /// The most entries that its table has had to hold.
-    peak: usize,
+    /// The entries that its table has room for, which `LruCache` does not tell.
+    capacity: usize,
     older: Option<u32>,
     newer: Option<u32>,
 }
@@ -48,24 +54,26 @@ struct Segment {
 struct Place {
     segment: u32,
     key: u32,
-    /// Where the block comes last in the backlog, if it is there.
-    last_hit: u16,
 }
 
 impl Segment {
-    fn after(older: Option<u32>) -> Self {
-        Self { order: LruCache::unbounded(), peak: 0, older, newer: None }
+    fn first() -> Self {
+        Self { order: LruCache::unbounded(), capacity: SMALL_SEGMENT, older: None, newer: None }
     }
 
-    /// Shrinks the table once half of it would do.
+    /// The cache is large, so the segment's table is made at its full size.
+    fn after(older: u32) -> Self {
+        Self { order: LruCache::new(LIMIT), capacity: SEGMENT, older: Some(older), newer: None }
+    }
+
+    /// Shrinks the table once half of it would do, with some room to spare.
     #[inline]
     fn trim(&mut self) {
-        let len = self.order.len();
-        if self.peak > SMALL_SEGMENT && len < self.peak / 2 {
-            // `resize` shrinks the table, but only if it is given a new limit.
-            self.order.resize(NonZeroUsize::MIN.saturating_add(SEGMENT));
+        while self.capacity > SMALL_SEGMENT && self.order.len() < self.capacity / 16 * 7 {
+            // `resize` shrinks the table when it lowers the limit.
             self.order.resize(NonZeroUsize::MAX);
-            self.peak = len;
+            self.order.resize(LIMIT);
+            self.capacity /= 2;
         }
     }
 }
@@ -86,17 +94,19 @@ impl Lru {
             }
             None => self.add_entry(block),
         };
-        self.places.insert(block, Place { segment: self.newest, key, last_hit: 0 });
+        self.places.insert(block, Place { segment: self.newest, key });
     }
 
     fn add_entry(&mut self, block: BlockId) -> u32 {
         if self.segment(self.newest).order.len() == SEGMENT {
-            let newer = self.segments.insert(Segment::after(Some(self.newest))) as u32;
+            let newer = self.segments.insert(Segment::after(self.newest)) as u32;
             self.segment(self.newest).newer = Some(newer);
             self.newest = newer;
         }
         let segment = &mut self.segments[self.newest as usize];
-        segment.peak = segment.peak.max(segment.order.len() + 1);
+        if segment.order.len() == segment.capacity {
+            segment.capacity *= 2;
+        }
         // A key can be in use only once the count has wrapped.
         loop {
             self.last_key = self.last_key.wrapping_add(1);
@@ -107,7 +117,7 @@ impl Lru {
     }
 
     #[inline]
-    fn take_out(&mut self, Place { segment: at, key, .. }: Place) {
+    fn take_out(&mut self, Place { segment: at, key }: Place) {
         let segment = &mut self.segments[at as usize];
         if at == self.newest && self.vacant.is_none() {
             *segment.order.peek_mut(&key).expect("the block is tracked") = VACANT;
@@ -142,10 +152,25 @@ impl Lru {
         for at in 0..backlog.len() {
             let block = backlog[at];
             backlog[kept] = block;
-            kept += usize::from(usize::from(self.places[block].last_hit) == at);
+            kept += usize::from(usize::from(self.last_hits[block]) == at);
         }
-        for &block in &backlog[..kept] {
-            let place = self.places[block];
+        backlog[..kept].chunks(GROUP).for_each(|blocks| self.promote(blocks));
+        backlog.clear();
+        backlog.shrink_to(self.longest_backlog());
+        self.backlog = backlog;
+    }
+
+    /// Makes different blocks the most recently used, in order. Each step is done for all of them
+    /// before the next, so that the processor's cache misses overlap.
+    fn promote(&mut self, blocks: &[BlockId]) {
+        let mut places = [Place::default(); GROUP];
+        blocks.iter().zip(&mut places).for_each(|(&block, place)| *place = self.places[block]);
+        if self.oldest != self.newest {
+            for place in &places[..blocks.len()] {
+                black_box(self.segments[place.segment as usize].order.contains(&place.key));
+            }
+        }
+        for (&block, place) in blocks.iter().zip(places) {
             if place.segment == self.newest {
                 self.segment(place.segment).order.promote(&place.key);
             } else {
@@ -153,9 +178,6 @@ impl Lru {
                 self.push(block);
             }
         }
-        backlog.clear();
-        backlog.shrink_to(self.longest_backlog());
-        self.backlog = backlog;
     }
 
     /// In proportion to the blocks, so that a small cache stays small.
@@ -168,9 +190,19 @@ impl Lru {
 impl Default for Lru {
     fn default() -> Self {
         let mut segments = Slab::with_capacity(1);
-        let first = segments.insert(Segment::after(None)) as u32;
-        let (places, blocks, last_key, vacant, backlog) = Default::default();
-        Self { segments, oldest: first, newest: first, places, blocks, last_key, vacant, backlog }
+        let first = segments.insert(Segment::first()) as u32;
+        let (places, blocks, last_key, vacant, backlog, last_hits) = Default::default();
+        Self {
+            segments,
+            oldest: first,
+            newest: first,
+            places,
+            blocks,
+            last_key,
+            vacant,
+            backlog,
+            last_hits,
+        }
     }
 }
 
@@ -178,11 +210,13 @@ impl Evictor for Lru {
     fn insert(&mut self, block: BlockId, _: BlockInfo) {
         self.catch_up();
         self.blocks += 1;
+        self.last_hits.insert(block, 0);
         self.push(block);
     }
 
+    #[inline]
     fn touch(&mut self, block: BlockId) {
-        self.places[block].last_hit = self.backlog.len() as u16;
+        self.last_hits[block] = self.backlog.len() as u16;
         self.backlog.push(block);
         if self.backlog.len() == self.backlog.capacity()
             && self.backlog.len() >= self.longest_backlog()
@@ -194,6 +228,7 @@ impl Evictor for Lru {
     fn remove(&mut self, block: BlockId, _: Departure) {
         self.catch_up();
         self.blocks -= 1;
+        self.last_hits.remove(block);
         let place = self.places.remove(block);
         self.take_out(place);
         if self.blocks == 0 {
@@ -214,7 +249,8 @@ impl Evictor for Lru {
     fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
         self.catch_up();
         self.places.rename(from, to);
-        let Place { segment, key, .. } = self.places[to];
+        self.last_hits.rename(from, to);
+        let Place { segment, key } = self.places[to];
         *self.segment(segment).order.peek_mut(&key).expect("the block is tracked") = to;
         true
     }

@@ -65,6 +65,16 @@ impl BlockInfo {
     }
 }
 
+/// The block that shows how much a cache's memory is worth. See [`Evictor::coldest`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Coldest {
+    /// A block that is tracked.
+    pub block: BlockId,
+    /// How many times over its age counts. It is 1 for a block that is as likely to be used again as
+    /// any other of its age.
+    pub age_factor: u64,
+}
+
 /// Why a block left.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -101,6 +111,11 @@ pub trait Evictor: Send + 'static {
     /// Between threads, hits may be reordered, and are dropped rather than waited for.
     fn touch(&mut self, block: BlockId);
 
+    /// Records hits in order. There is no need to implement it: it spares a dynamic call for each.
+    fn touch_all(&mut self, blocks: &[BlockId]) {
+        blocks.iter().for_each(|&block| self.touch(block));
+    }
+
     /// Stops tracking `block`, which is tracked.
     fn remove(&mut self, block: BlockId, why: Departure);
 
@@ -132,7 +147,7 @@ pub trait Evictor: Send + 'static {
     ///
     /// Of several caches, the one whose such block was used longest ago yields first. An evictor
     /// that evicts new blocks before old ones should name the least valuable of the old.
-    fn coldest(&self) -> Option<BlockId> {
+    fn coldest(&self) -> Option<Coldest> {
         None
     }
 }
@@ -144,6 +159,10 @@ impl Evictor for Box<dyn Evictor> {
 
     fn touch(&mut self, block: BlockId) {
         (**self).touch(block);
+    }
+
+    fn touch_all(&mut self, blocks: &[BlockId]) {
+        (**self).touch_all(blocks);
     }
 
     fn remove(&mut self, block: BlockId, why: Departure) {
@@ -162,7 +181,7 @@ impl Evictor for Box<dyn Evictor> {
         (**self).rename(from, to)
     }
 
-    fn coldest(&self) -> Option<BlockId> {
+    fn coldest(&self) -> Option<Coldest> {
         (**self).coldest()
     }
 }

@@ -16,7 +16,7 @@ use self::refusal::LastRefusal;
 pub(crate) use self::refusal::Request;
 pub(crate) use self::select::{BATCH, Selection, Victims};
 use crate::table::{Header, Ids, Table};
-use crate::{BlockId, BlockInfo, Clock, Departure, Evictor};
+use crate::{BlockId, BlockInfo, Clock, Coldest, Departure, Evictor};
 
 /// Every cached block, in the order in which it would be evicted.
 pub(crate) struct Order {
@@ -108,9 +108,20 @@ impl Order {
         self.track(block, header);
     }
 
+    /// Records hits in order.
+    pub(crate) fn touch_all<K, V>(&mut self, blocks: &[BlockId], table: (&Table<K, V>, &Ids)) {
+        if !blocks.iter().all(|&block| self.entries.place(block) == Place::Tracked) {
+            return blocks.iter().for_each(|&block| self.touch(block, table));
+        }
+        self.call_evictor(|evictor| evictor.touch_all(blocks));
+        if self.now > 0 {
+            blocks.iter().for_each(|&block| self.note_use(block));
+        }
+    }
+
     /// Records a hit. The block may have left since.
     #[inline]
-    pub(crate) fn touch<K, V>(&mut self, block: BlockId, (table, ids): (&Table<K, V>, &Ids)) {
+    fn touch<K, V>(&mut self, block: BlockId, (table, ids): (&Table<K, V>, &Ids)) {
         match self.entries.place(block) {
             Place::Tracked => self.call_evictor(|evictor| evictor.touch(block)),
             Place::Parked => self.unpark(block, table.header(ids, block)),
@@ -125,12 +136,16 @@ impl Order {
         victim: BlockId,
         (table, ids): (&Table<K, V>, &Ids),
     ) -> u64 {
-        let named = self.call_evictor(|evictor| evictor.coldest()).filter(|&block| {
-            self.entries.place(block) == Place::Tracked
-                && !table.header(ids, block).load().is_pinned()
-        });
-        let used_at = |block| self.entries.used_at.get(block);
-        used_at(victim).min(used_at(named.unwrap_or(victim)))
+        let named =
+            self.call_evictor(|evictor| evictor.coldest()).filter(|&Coldest { block, .. }| {
+                self.entries.place(block) == Place::Tracked
+                    && !table.header(ids, block).load().is_pinned()
+            });
+        let Coldest { block, age_factor } =
+            named.unwrap_or(Coldest { block: victim, age_factor: 1 });
+        let used_at = self.entries.used_at.get(victim).min(self.entries.used_at.get(block));
+        let age = self.now.saturating_sub(used_at);
+        self.now.saturating_sub(age.saturating_mul(age_factor))
     }
 
     /// Notes that a block which was found pinned no longer is, or that a freeze was undone.

@@ -65,6 +65,21 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         state.order.select((&self.table, &state.ids), request, victims)
     }
 
+    /// Spares the last of several victims if it is most of their `bytes`, since another cache may
+    /// have colder ones. Returns the bytes spared.
+    #[inline]
+    fn spare_heavy_last(&self, state: &mut State<K, V>, bytes: u64, victims: &mut Victims) -> u64 {
+        let State { order, ids, .. } = state;
+        let [_, .., last] = &victims[..] else { return 0 };
+        let weight = self.table.header(ids, last.id()).weight();
+        let is_alone = self.account.now() == 0;
+        if is_alone || weight <= bytes / 2 || weight == bytes {
+            return 0;
+        }
+        order.unfreeze((&self.table, ids), &mut victims.pop().into_iter().collect());
+        weight
+    }
+
     /// Evicts `victims`, and returns the bytes freed, which are still charged.
     #[inline]
     fn evict_all(
@@ -76,9 +91,13 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let mut run =
             victims.drain(..).map(|frozen| self.evict_frozen(&mut state, frozen, may_write));
         // Most runs are one block, and allocate nothing.
-        let (first, rest): (_, Vec<_>) = (run.next(), run.collect());
+        let (first, mut rest) = (run.next(), Vec::new());
+        for victim in run {
+            rest.push(victim);
+        }
         drop(state);
-        first.into_iter().chain(rest).map(|victim| self.free(victim)).sum()
+        let freed = first.map_or(0, |victim| self.free(victim));
+        rest.into_iter().fold(freed, |freed, victim| freed + self.free(victim))
     }
 
     #[inline]
@@ -181,7 +200,8 @@ impl<K: Key, V: Send + Sync + 'static> Eviction<'_, '_, K, V> {
         Ok(())
     }
 
-    /// Breaks if the pool does not confirm the victims. The error is all that is evictable in memory.
+    /// Breaks if the pool does not confirm the victims, or should choose among its caches again. The
+    /// error is all that is evictable in memory.
     #[inline]
     fn evict_batch(&mut self) -> Result<ControlFlow<()>, u64> {
         let (store, request) = (self.store, &self.request);
@@ -190,10 +210,16 @@ impl<K: Key, V: Send + Sync + 'static> Eviction<'_, '_, K, V> {
         if limit < request.bytes {
             return Err(limit);
         }
-        let mut victims = Victims::new();
+        let (mut victims, mut flow) = (Victims::new(), Continue(()));
         let bytes = match store.select(&mut state, (request, true), &mut victims) {
             Selection::Short(found) => return Err(found),
-            Selection::Covered(bytes) => bytes,
+            Selection::Covered(bytes) => {
+                let spared = store.spare_heavy_last(&mut state, bytes, &mut victims);
+                if spared > 0 {
+                    flow = Break(());
+                }
+                bytes - spared
+            }
             Selection::Partial { bytes, .. } if self.is_counted => bytes,
             Selection::Partial { .. } => {
                 let State { order, ids, .. } = &mut *state;
@@ -212,7 +238,7 @@ impl<K: Key, V: Send + Sync + 'static> Eviction<'_, '_, K, V> {
         let blocks = victims.len() as u64;
         let freed = store.evict_all(state, &mut victims, self.demand.may_write());
         self.repay(freed, blocks);
-        Ok(Continue(()))
+        Ok(flow)
     }
 
     /// Takes from the disk's index what the `found` bytes in memory leave missing.

@@ -30,7 +30,7 @@ impl<K, V> Store<K, V> {
     ///
     /// This is the last time that a change runs the key's `Eq`, so a panic there leaves nothing
     /// half done.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock_key<Q>(
         &self,
         hash: KeyHash,

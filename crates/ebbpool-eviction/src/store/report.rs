@@ -52,7 +52,7 @@ impl<K, V> Store<K, V> {
         let State { active_readers, order, ids, .. } = state;
         order.now = self.account.now();
         active_readers.retain_mut(|ActiveReader { reader, empty_reads }| {
-            let had_hits = reader.log.drain(|block| order.touch(block, (&self.table, ids)));
+            let had_hits = reader.log.drain(|blocks| order.touch_all(blocks, (&self.table, ids)));
             *empty_reads = if had_hits { 0 } else { *empty_reads + 1 };
             if *empty_reads == IDLE_READS {
                 reader.log.is_listed.store(false, Relaxed);
@@ -62,6 +62,6 @@ impl<K, V> Store<K, V> {
     }
 
     fn report(&self, state: &mut State<K, V>, reader: &Reader) {
-        reader.log.drain(|block| state.order.touch(block, (&self.table, &state.ids)));
+        reader.log.drain(|blocks| state.order.touch_all(blocks, (&self.table, &state.ids)));
     }
 }

@@ -43,7 +43,7 @@ fn blocks_that_weigh_nothing_do_not_outgrow_the_budget() {
 #[test]
 fn an_empty_cache_is_small_even_if_it_was_once_large() {
     let budget = Budget::new(100 * MIB);
-    for (blocks, limit) in [(0, 3 << 10), (1, 12 << 10), (20_000, 50 << 10)] {
+    for (blocks, limit) in [(0, 4 << 10), (1, 12 << 10), (20_000, 50 << 10)] {
         let mut kept = None;
         let (held, _) = allocated(|| {
             let cache = kept.insert(budget.lru::<u64, Vec<u8>>());

@@ -23,6 +23,17 @@ fn the_coldest_blocks_go_first_whichever_cache_has_them() {
 }
 
 #[test]
+fn a_heavy_warm_block_does_not_go_with_a_light_cold_one() {
+    let budget = Budget::new(1000);
+    let (first, second): (Bytes, Bytes) = (budget.lru(), budget.lru());
+    fill(&first, [0], 1);
+    fill(&second, [0], 9);
+    fill(&first, [1], 990);
+    budget.squeeze(10);
+    assert_eq!((resident(&first, 0..2), second.len()), (vec![1], 0));
+}
+
+#[test]
 fn an_eviction_that_spans_caches_is_all_or_nothing() {
     let budget = Budget::new(1000);
     let (small, large): (Bytes, Bytes) = (budget.lru(), budget.lru());

@@ -259,11 +259,13 @@ impl Model {
     }
 
     /// The shortest run of victims that totals `bytes`, or nothing at all. Under `Lru` each is
-    /// the least recently used of its cache, and no other cache has an older block that was never hit.
+    /// the least recently used of its cache, and no other cache has a block that is older than the
+    /// first and was never hit.
     pub(super) fn evict(&mut self, mut bytes: i128, sparing: Sparing) {
         if self.storage.evictable(sparing) < bytes {
             return;
         }
+        let mut is_first = true;
         while bytes > 0 {
             assert!(!self.events.evicted.is_empty(), "{bytes} B more should have been evicted");
             let name = self.events.evicted.remove(0);
