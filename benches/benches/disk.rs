@@ -17,6 +17,8 @@ use ebbpool_benches::{Table, timed};
 
 /// The bytes that each side keeps on disk: well above the processor's caches.
 const DATA: u64 = 128 * MIB;
+/// What every block is charged, whatever its size. The index of the smallest takes less than this.
+const WEIGHT: u64 = 16 * MIB;
 /// The bytes in each write to a spill file.
 const RECORD: usize = 128;
 
@@ -57,14 +59,14 @@ impl Blocks {
         Self { bytes: Arc::new(bytes), size, count: DATA / size }
     }
 
-    /// A cache with memory for four blocks, so that nearly every insert writes one.
+    /// A cache with memory for four blocks and the disk's index, so that nearly every insert writes.
     fn cache(&self, level: StorageLevel) -> Cache<u64, Bytes> {
-        let manager = MemoryManager::builder().budget(4 * self.size).disk(disk()).build().unwrap();
+        let manager = MemoryManager::builder().budget(5 * WEIGHT - 1).disk(disk()).build().unwrap();
         manager.cache_with_disk(Clock::default(), Shared).unwrap().with_level(level)
     }
 
     fn insert(&self, cache: &Cache<u64, Bytes>, key: u64) {
-        cache.insert_weighted(key, self.bytes.clone(), self.size).unwrap();
+        cache.insert_weighted(key, self.bytes.clone(), WEIGHT).unwrap();
     }
 
     /// Times `write` on fresh stores of at most `count` blocks. Making and dropping them is free.

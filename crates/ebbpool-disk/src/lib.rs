@@ -41,6 +41,7 @@ mod error;
 #[cfg(feature = "faults")]
 mod fault;
 mod holes;
+mod lists;
 mod queue;
 mod record;
 mod segment;

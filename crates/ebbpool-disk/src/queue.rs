@@ -7,14 +7,15 @@
 //!   write later, so a block that has long been unused goes even before these.
 //! - A *pinned* block goes only for a spill, and after all others.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use slab::Slab;
 use smallvec::SmallVec;
 
+use crate::lists::Lists;
 use crate::record::Record;
 
 /// A block is stale once the disk has seen this many uses for each block that it holds, and none
@@ -31,7 +32,7 @@ pub trait EvictionListener: Send + Sync {
 }
 
 /// The lists that a block can be in, each from the least to the most recently used.
-type List = u8;
+type List = usize;
 const REGULAR: List = 0;
 const REDUNDANT: List = 1;
 /// A pinned block is moved here only if an eviction meets it.
@@ -44,10 +45,11 @@ pub(crate) struct Entry {
     pub(crate) parts: SmallVec<[Record; 1]>,
     pub(crate) tag: u32,
     owner: u32,
-    /// Its key in its list.
+    /// Its place in its owner's lists.
+    position: AtomicU32,
+    /// The clock of its list when it was put there.
     last_use: AtomicU64,
     pins: AtomicU32,
-    list: AtomicU8,
     redundant: AtomicBool,
     removed: AtomicBool,
 }
@@ -72,7 +74,7 @@ impl Entry {
 #[derive(Debug)]
 struct Owner {
     listener: Weak<dyn EvictionListener>,
-    lists: [BTreeMap<u64, Arc<Entry>>; LISTS],
+    lists: Lists<Arc<Entry>, LISTS>,
     /// Its keys in [`Queue::heads`].
     heads: [Option<u64>; LISTS],
 }
@@ -84,7 +86,7 @@ pub(crate) struct Queue {
     /// For each list, the owners that may have blocks in it, by a time no later than the first
     /// one's last use. Only an eviction brings these up to date, so a use does not pay for it.
     heads: [BTreeSet<(u64, u32)>; LISTS],
-    /// The latest key given out in each list. That of `REGULAR` serves as the time.
+    /// How many blocks have been put in each list. The count of `REGULAR` serves as the time.
     clocks: [u64; LISTS],
     blocks: u64,
     bytes: u64,
@@ -105,7 +107,7 @@ impl Queue {
     }
 
     pub(crate) fn add_owner(&mut self, listener: Weak<dyn EvictionListener>) -> u32 {
-        let owner = Owner { listener, lists: Default::default(), heads: [None; LISTS] };
+        let owner = Owner { listener, lists: Lists::new(), heads: [None; LISTS] };
         u32::try_from(self.owners.insert(owner)).expect("fewer than 2^32 caches share a disk")
     }
 
@@ -129,13 +131,15 @@ impl Queue {
             owner,
             last_use: 0.into(),
             pins: 0.into(),
-            list: REGULAR.into(),
+            position: 0.into(),
             redundant: false.into(),
             removed: false.into(),
         });
         self.blocks += 1;
         self.bytes += entry.stored_len();
-        self.link(Arc::clone(&entry), REGULAR);
+        let position = self.owners[owner as usize].lists.push_back(REGULAR, Arc::clone(&entry));
+        entry.position.store(position, Relaxed);
+        self.stamp(&entry, REGULAR);
         entry
     }
 
@@ -145,7 +149,9 @@ impl Queue {
             return false;
         }
         entry.removed.store(true, Release);
-        self.unlink(entry);
+        let position = entry.position.load(Relaxed);
+        let moved = self.owners[entry.owner as usize].lists.remove(position);
+        moved.inspect(|moved| moved.position.store(position, Relaxed));
         self.blocks -= 1;
         self.bytes -= entry.stored_len();
         self.pinned_bytes -= if entry.is_pinned() { entry.stored_len() } else { 0 };
@@ -178,7 +184,7 @@ impl Queue {
 
     /// The next block to evict.
     pub(crate) fn victim(&mut self, even_if_pinned: bool) -> Option<Arc<Entry>> {
-        let (now, blocks) = (self.clocks[usize::from(REGULAR)], self.blocks);
+        let (now, blocks) = (self.clocks[REGULAR], self.blocks);
         let is_stale = |entry: &Entry| now - entry.last_use.load(Relaxed) > STALE_AFTER * blocks;
         match self.coldest_unpinned(REGULAR) {
             Some(coldest) if is_stale(&coldest) => Some(coldest),
@@ -191,8 +197,7 @@ impl Queue {
     pub(crate) fn victim_of(&mut self, owner: u32) -> Option<Arc<Entry>> {
         loop {
             let lists = &self.owners[owner as usize].lists;
-            let first = |list: List| lists[usize::from(list)].values().next();
-            let entry = Arc::clone(first(REDUNDANT).or_else(|| first(REGULAR))?);
+            let entry = Arc::clone(lists.front(REDUNDANT).or_else(|| lists.front(REGULAR))?);
             if !entry.is_pinned() {
                 return Some(entry);
             }
@@ -211,16 +216,16 @@ impl Queue {
     }
 
     fn coldest(&mut self, list: List) -> Option<Arc<Entry>> {
-        let (list, heads) = (usize::from(list), &mut self.heads[usize::from(list)]);
+        let heads = &mut self.heads[list];
         loop {
             let &(head, id) = heads.first()?;
             let owner = &mut self.owners[id as usize];
-            let first = owner.lists[list].first_key_value();
-            if let Some((_, entry)) = first.filter(|&(&last_use, _)| last_use == head) {
+            let first = owner.lists.front(list).map(|entry| (entry.last_use.load(Relaxed), entry));
+            if let Some((_, entry)) = first.filter(|&(last_use, _)| last_use == head) {
                 return Some(Arc::clone(entry));
             }
             heads.pop_first();
-            owner.heads[list] = first.map(|(&last_use, _)| last_use);
+            owner.heads[list] = first.map(|(last_use, _)| last_use);
             heads.extend(owner.heads[list].map(|head| (head, id)));
         }
     }
@@ -230,26 +235,19 @@ impl Queue {
     }
 
     fn move_to(&mut self, entry: &Entry, list: List) {
-        let entry = self.unlink(entry);
-        self.link(entry, list);
+        self.owners[entry.owner as usize].lists.move_to_back(entry.position.load(Relaxed), list);
+        self.stamp(entry, list);
     }
 
-    fn link(&mut self, entry: Arc<Entry>, list: List) {
-        entry.list.store(list, Relaxed);
-        let (list, owner) = (usize::from(list), &mut self.owners[entry.owner as usize]);
+    /// Records that a block has just been put at the back of `list`.
+    fn stamp(&mut self, entry: &Entry, list: List) {
         self.clocks[list] += 1;
         let now = self.clocks[list];
         entry.last_use.store(now, Relaxed);
-        if owner.heads[list].is_none() {
-            owner.heads[list] = Some(now);
+        let head = &mut self.owners[entry.owner as usize].heads[list];
+        if head.is_none() {
+            *head = Some(now);
             self.heads[list].insert((now, entry.owner));
         }
-        owner.lists[list].insert(now, entry);
-    }
-
-    fn unlink(&mut self, entry: &Entry) -> Arc<Entry> {
-        let lists = &mut self.owners[entry.owner as usize].lists;
-        let list = &mut lists[usize::from(entry.list.load(Relaxed))];
-        list.remove(&entry.last_use.load(Relaxed)).expect("a block is in the list that it names")
     }
 }
