@@ -7,6 +7,8 @@ use std::ops::{Index, IndexMut};
 
 /// The array is in chunks of this many nodes, so that it grows and shrinks without a long copy.
 const CHUNK: usize = 1024;
+/// Moves are made this many at a time, so that the processor fetches their nodes in parallel.
+const MOVE_BATCH: usize = 32;
 
 /// Where an item is. Only [`Lists::remove`] changes that.
 pub(crate) type Position = u32;
@@ -68,18 +70,22 @@ pub(crate) struct Lists<T, const N: usize> {
     nodes: Nodes<T>,
     fronts: [Position; N],
     backs: [Position; N],
+    /// The moves that have yet to be made, each with its list. Every other call makes them first.
+    moves: Vec<(Position, usize)>,
 }
 
 impl<T, const N: usize> Lists<T, N> {
     pub(crate) fn new() -> Self {
-        Self { nodes: Nodes(Vec::new()), fronts: [NONE; N], backs: [NONE; N] }
+        Self { nodes: Nodes(Vec::new()), fronts: [NONE; N], backs: [NONE; N], moves: Vec::new() }
     }
 
-    pub(crate) fn front(&self, list: usize) -> Option<&T> {
+    pub(crate) fn front(&mut self, list: usize) -> Option<&T> {
+        self.catch_up();
         (self.fronts[list] != NONE).then(|| &self.nodes[self.fronts[list]].item)
     }
 
     pub(crate) fn push_back(&mut self, list: usize, item: T) -> Position {
+        self.catch_up();
         let at = Position::try_from(self.nodes.len()).ok().filter(|&at| at != NONE);
         let at = at.expect("a cache has fewer than 2^32 blocks on disk");
         self.nodes.push(Node { item, list, previous: NONE, next: NONE });
@@ -88,18 +94,30 @@ impl<T, const N: usize> Lists<T, N> {
     }
 
     pub(crate) fn move_to_back(&mut self, at: Position, list: usize) {
-        self.unlink(at);
-        self.link_at_back(at, list);
+        self.moves.push((at, list));
+        if self.moves.len() == MOVE_BATCH {
+            self.catch_up();
+        }
     }
 
     /// Drops the item at `at`, and returns the one that has been moved there, if any.
     pub(crate) fn remove(&mut self, at: Position) -> Option<&T> {
+        self.catch_up();
         self.unlink(at);
         let last = self.nodes.pop().filter(|_| at as usize != self.nodes.len())?;
         self.connect(last.list, last.previous, at);
         self.connect(last.list, at, last.next);
         self.nodes[at] = last;
         Some(&self.nodes[at].item)
+    }
+
+    fn catch_up(&mut self) {
+        for index in 0..self.moves.len() {
+            let (at, list) = self.moves[index];
+            self.unlink(at);
+            self.link_at_back(at, list);
+        }
+        self.moves.clear();
     }
 
     fn link_at_back(&mut self, at: Position, list: usize) {
@@ -148,8 +166,11 @@ mod tests {
                     expected.push((item, list));
                 }
             }
-            let front = expected.iter().find(|it| it.1 == list).map(|it| &it.0);
-            assert_eq!((lists.front(list), lists.nodes.len()), (front, expected.len()));
+            assert_eq!(lists.nodes.len(), expected.len());
+            if step % 5 == 0 {
+                let front = expected.iter().find(|it| it.1 == list).map(|it| &it.0);
+                assert_eq!(lists.front(list), front);
+            }
         }
         for (item, list) in expected {
             assert_eq!(lists.front(list), Some(&item));

@@ -196,8 +196,9 @@ impl Queue {
     /// The next of one owner's blocks to evict, unless all are pinned.
     pub(crate) fn victim_of(&mut self, owner: u32) -> Option<Arc<Entry>> {
         loop {
-            let lists = &self.owners[owner as usize].lists;
-            let entry = Arc::clone(lists.front(REDUNDANT).or_else(|| lists.front(REGULAR))?);
+            let lists = &mut self.owners[owner as usize].lists;
+            let entry =
+                [REDUNDANT, REGULAR].into_iter().find_map(|list| lists.front(list).cloned())?;
             if !entry.is_pinned() {
                 return Some(entry);
             }

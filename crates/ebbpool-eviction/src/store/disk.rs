@@ -126,9 +126,13 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             Backing::Unwritten => true,
             Backing::Written => {
                 // Without the key: taking another's copy for ours costs at most a miss.
-                let copies = state.disk_index.with_hash(self.table.header(victim).hash());
-                let present = copies.filter(|copy| !copy.block.is_evicted());
-                present.inspect(|copy| copy.block.set_redundant(false)).count() == 0
+                let mut has_copy = false;
+                state.disk_index.search(self.table.header(victim).hash(), |copy| {
+                    copy.block.set_redundant(false);
+                    has_copy |= !copy.block.is_evicted();
+                    false
+                });
+                !has_copy
             }
         }
     }
@@ -216,7 +220,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// Removes the copies with this hash that the disk has evicted.
     fn forget_evicted(&self, state: &mut State<K, V>, hash: KeyHash, gone: &mut Copies<K, V>) {
         let evicted = |state: &State<K, V>| {
-            state.disk_index.with_hash(hash).find(|copy| copy.block.is_evicted()).cloned()
+            state.disk_index.search(hash, |copy| copy.block.is_evicted()).cloned()
         };
         while let Some(copy) = evicted(state) {
             let resident = contain(|| self.table.find(&state.ids, hash, &copy.key)).flatten();

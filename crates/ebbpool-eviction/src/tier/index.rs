@@ -93,15 +93,21 @@ impl<K, V> DiskIndex<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.copies.with_hash(hash).find(|copy| copy.key.borrow() == key).cloned()
+        self.copies.find(hash, |copy| copy.key.borrow() == key).cloned()
     }
 
-    pub(crate) fn with_hash(&self, hash: KeyHash) -> impl Iterator<Item = &Arc<DiskCopy<K, V>>> {
-        self.copies.with_hash(hash)
+    /// The first copy that has this hash and passes the test.
+    #[inline]
+    pub(crate) fn search(
+        &self,
+        hash: KeyHash,
+        mut test: impl FnMut(&DiskCopy<K, V>) -> bool,
+    ) -> Option<&Arc<DiskCopy<K, V>>> {
+        self.copies.find(hash, |copy| test(copy))
     }
 
-    pub(crate) fn has(&self, copy: &Arc<DiskCopy<K, V>>) -> bool {
-        self.with_hash(copy.hash).any(|other| Arc::ptr_eq(other, copy))
+    pub(crate) fn has(&self, copy: &DiskCopy<K, V>) -> bool {
+        self.search(copy.hash, |other| std::ptr::eq(other, copy)).is_some()
     }
 
     /// Adds the copy of a key that has none.

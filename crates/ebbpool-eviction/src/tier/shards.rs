@@ -40,12 +40,11 @@ impl<T: Hashed> Shards<T> {
         self.len
     }
 
-    /// The items that have this hash.
+    /// The first item that has this hash and passes the test.
     #[inline]
-    pub(super) fn with_hash(&self, hash: KeyHash) -> impl Iterator<Item = &T> {
-        let items = self.position(hash.into()).map(|shard| &self.shards[shard].items);
-        let candidates = items.into_iter().flat_map(move |items| items.iter_hash(hash.spread()));
-        candidates.filter(move |item| item.key_hash() == hash)
+    pub(super) fn find(&self, hash: KeyHash, mut test: impl FnMut(&T) -> bool) -> Option<&T> {
+        let items = &self.shards[self.position(hash.into())?].items;
+        items.find(hash.spread(), |item| item.key_hash() == hash && test(item))
     }
 
     /// Some items whose hashes are `first` or more, and the least hash of those that are left. An
@@ -146,6 +145,6 @@ mod tests {
     fn any_number_of_items_may_share_a_hash() {
         let mut shards = Shards::default();
         (0..2000).for_each(|_| shards.insert(7));
-        assert_eq!(shards.with_hash(7.into()).count(), 2000);
+        assert_eq!(std::iter::from_fn(|| shards.remove(7.into(), |_| true)).count(), 2000);
     }
 }
