@@ -6,7 +6,10 @@
 use std::ops::{Index, IndexMut};
 
 /// The array is in chunks of this many nodes, so that it grows and shrinks without a long copy.
-const CHUNK: usize = 1024;
+///
+/// A chunk is over 64 KiB. Freeing that much makes glibc merge the small pieces freed since the
+/// last time, which it would otherwise do for millions of blocks in one call, and for a second.
+const CHUNK: usize = 4096;
 /// Moves are made this many at a time, so that the processor fetches their nodes in parallel.
 const MOVE_BATCH: usize = 32;
 
@@ -150,10 +153,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let (mut lists, mut positions) = (Lists::<u32, 2>::new(), HashMap::new());
         let mut expected: Vec<(u32, usize)> = Vec::new();
-        for step in 0..20_000 {
-            let (list, removals) = (random.usize(..2), if step < 8000 { 1 } else { 6 });
+        for step in 0..30_000 {
+            let (list, removals) = (random.usize(..2), if step < 12_000 { 1 } else { 6 });
             let action = random.u8(..10);
-            if action >= 7 || (action > 2 && step < 8000) || expected.is_empty() {
+            if action >= 7 || (action > 2 && step < 12_000) || expected.is_empty() {
                 positions.insert(step, lists.push_back(list, step));
                 expected.push((step, list));
             } else {
