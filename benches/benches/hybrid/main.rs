@@ -52,7 +52,7 @@ fn main() -> anyhow::Result<()> {
         Some(folder) => traces::read_folder(Path::new(&folder))?,
         None => moving_working_sets(),
     };
-    println!("Hit ratio in %. Each figure of foyer's is that of its best evictor.\n");
+    println!("Hit ratio in %. Each figure of foyer's is that of its best evictor and policy.\n");
     println!("| Trace | `Lru` | `Clock` | `Lirs` | foyer, fixed split | foyer, with no sort |");
     println!("| --- |{}", " --: |".repeat(5));
     let (mut sums, count) = ([0.0; 5], traces.len() as f64);

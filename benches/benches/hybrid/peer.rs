@@ -6,7 +6,7 @@
 
 use foyer::{
     BlockEngineConfig, DeviceBuilder, EvictionConfig, FsDeviceBuilder, HybridCache,
-    HybridCacheBuilder, LfuConfig, LruConfig, S3FifoConfig,
+    HybridCacheBuilder, HybridCachePolicy, LfuConfig, LruConfig, S3FifoConfig,
 };
 
 use crate::BLOCK;
@@ -19,20 +19,26 @@ pub(crate) fn best_hits(keys: &[usize], memory: u64, disk: u64) -> anyhow::Resul
     let evictors: [EvictionConfig; 3] =
         [LruConfig::default().into(), LfuConfig::default().into(), S3FifoConfig::default().into()];
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    evictors.into_iter().try_fold(0, |best, evictor| {
-        Ok(runtime.block_on(hits(keys, memory, disk, evictor))?.max(best))
-    })
+    let mut best = 0;
+    for evictor in evictors {
+        for policy in [HybridCachePolicy::WriteOnEviction, HybridCachePolicy::WriteOnInsertion] {
+            best =
+                best.max(runtime.block_on(hits(keys, (memory, disk), evictor.clone(), policy))?);
+        }
+    }
+    Ok(best)
 }
 
 async fn hits(
     keys: &[usize],
-    memory: u64,
-    disk: u64,
+    (memory, disk): (u64, u64),
     evictor: EvictionConfig,
+    policy: HybridCachePolicy,
 ) -> anyhow::Result<usize> {
     let folder = tempfile::tempdir()?;
     let device = FsDeviceBuilder::new(folder.path()).with_capacity(disk as usize).build()?;
     let cache: HybridCache<u64, Vec<u8>> = HybridCacheBuilder::new()
+        .with_policy(policy)
         .with_flush_on_close(false)
         .memory(memory as usize)
         .with_shards(1)
