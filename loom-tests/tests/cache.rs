@@ -227,7 +227,10 @@ fn a_key_removed_while_it_is_written_does_not_come_back() {
 
 /// A disk with room for one byte, and a cache that stores straight to it.
 fn one_byte_on_disk(pool: &Pool) -> (Disk, Cache<u32, Vec<u8>>) {
-    let disk = Disk::builder(std::env::temp_dir()).quota(1).build().unwrap();
+    // Loom cannot see the file, so this stands for it: a read may come before a write or after.
+    let file = loom::sync::Mutex::new(());
+    let access = move |_| (drop(file.lock()), None).1;
+    let disk = Disk::builder(std::env::temp_dir()).quota(1).faults(access).build().unwrap();
     let cache = Cache::builder(pool, Clock::default()).disk(disk.clone(), RawBytes).build();
     (disk, cache.with_level(StorageLevel::DiskOnly))
 }
