@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Waker};
+use std::time::Duration;
 
 use ebbpool_policy::Policy;
 use ebbpool_pool::{Account, Demand, Error, Pool, Purpose, Reclaim, Reservation, Task};
@@ -22,7 +23,8 @@ pub fn model<P: Policy + Clone>(preemptions: usize, policy: P, body: fn(&Pool)) 
     checker.preemption_bound.get_or_insert(preemptions);
     checker.max_branches = 10_000;
     checker.check(move || {
-        let pool = Pool::builder(BUDGET).policy(policy.clone()).build().unwrap();
+        let pool =
+            Pool::builder(BUDGET).policy(policy.clone()).patience(Duration::MAX).build().unwrap();
         body(&pool);
         let usage = pool.usage();
         assert_eq!((usage.execution, usage.storage, usage.debt), (0, 0, 0));

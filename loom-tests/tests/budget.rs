@@ -105,3 +105,30 @@ fn no_lease_outlives_a_forced_grow_into_debt() {
         assert!(memory.try_grow(1).is_err());
     });
 }
+
+#[test]
+fn two_spillable_grows_never_pass_the_execution_limit() {
+    model(3, Elastic::default(), |pool| {
+        let sorter = || {
+            let mut memory = holder(pool, 100);
+            memory.set_spillable(true);
+            memory
+        };
+        let mut memory = sorter();
+        let other = spawn(sorter(), |memory| memory.try_grow(300).is_ok());
+        let granted = memory.try_grow(300).is_ok();
+        assert_ne!(granted, other.join().unwrap().0);
+    });
+}
+
+#[test]
+fn a_block_that_is_unpinned_during_a_resize_pays_the_debt() {
+    model(3, Unified::default(), |pool| {
+        let cache = PinnedBlock::new(pool);
+        cache.insert(1000).unwrap();
+        let unpin = spawn(cache, |cache| cache.unpin());
+        pool.resize(500).unwrap();
+        let _cache = unpin.join().unwrap();
+        assert_eq!(pool.usage().debt, 0);
+    });
+}

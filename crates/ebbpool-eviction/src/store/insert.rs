@@ -137,6 +137,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             } else {
                 drop(state);
             }
+            // First, so that the block is not evicted for a debt that the surplus pays.
+            charge.shrink_to(0);
             self.account.notify_evictable();
             return Ok(true);
         }

@@ -195,11 +195,8 @@ impl Engine {
                 eviction.spend(bytes);
                 return Ok(());
             }
-            if self.ledger.take(
-                Side::Storage,
-                missing,
-                Take { locked: locked.is_some(), leaving: 0 },
-            ) {
+            let take = Take { locked: locked.is_some(), leaving: 0 };
+            if self.ledger.take(Side::Storage, missing, take) {
                 eviction.spend(bytes - missing);
                 self.reports.note_storage(self.ledger.add_storage(missing));
                 // More storage may lower every cap. Letting go of the lock checks that too.

@@ -291,9 +291,7 @@ impl Model {
                 .filter(|&operator| operator < PLAIN || fruitless.contains(&(ask.task, operator)));
             let fixed: i128 = fixed.map(|operator| work.sizes[operator]).sum();
             let excess = (ask.bytes - self.below_cap(ask)).max(0);
-            if fixed + ask.bytes > work.held() + self.below_cap(ask)
-                || (excess > 0 && ask.bytes > self.execution_region())
-            {
+            if fixed + ask.bytes > work.held() + self.below_cap(ask) {
                 return Answer::Refused;
             }
 
@@ -306,7 +304,8 @@ impl Model {
             } else if std::mem::replace(&mut ask.last_resort, true) {
                 let others = self.anybody(ask, &fruitless);
                 if !self.spill(if others.is_empty() { itself } else { others }, &mut fruitless) {
-                    return Answer::Waited;
+                    ask.cannot_spill = ask.operator >= PLAIN;
+                    return if self.take(ask) { Answer::Done } else { Answer::Waited };
                 }
             }
         }
