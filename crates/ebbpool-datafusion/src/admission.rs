@@ -4,8 +4,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
-use ebbpool::MIB;
-use tokio::sync::OwnedSemaphorePermit;
+use ebbpool::{MIB, Task};
 
 use crate::budget::Budget;
 use crate::context::copy;
@@ -26,7 +25,7 @@ pub struct Admission {
     context: Arc<TaskContext>,
     pub(crate) pool: Arc<TaskPool>,
     pub(crate) shape: Shape,
-    _places: Option<OwnedSemaphorePermit>,
+    _places: Option<Task>,
 }
 
 impl Admission {

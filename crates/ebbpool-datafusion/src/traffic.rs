@@ -1,17 +1,15 @@
 //! What the plans in one budget know of each other.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use ebbpool::Pool;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use ebbpool::{Pool, Task};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::pool::CROWD_PART;
 
 /// The budget is booked in this many parts, so that it can be resized.
-const PLACES: u32 = 1024;
+const PLACES: u64 = 1024;
 /// Should admitted plans be waiting for this one, it must not wait for them for ever.
 const ADMISSION_LIMIT: Duration = Duration::from_secs(300);
 /// How a rerun waits for the queries that are already returning rows.
@@ -21,9 +19,9 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(crate) struct Traffic {
-    /// These are bookings, not bytes. The pool's own admission would evict cached blocks for a
-    /// minimum that most queries never reach, and for the whole budget before each rerun.
-    places: Arc<Semaphore>,
+    /// A pool of bookings, not of bytes. Admission to the budget itself would evict cached blocks
+    /// for a minimum that most queries never reach, and for the whole budget before each rerun.
+    places: Pool,
     /// Relaxed: these name queries and show progress, and publish nothing.
     pub(crate) queries: AtomicU64,
     pub(crate) batches: AtomicU64,
@@ -31,16 +29,17 @@ pub(crate) struct Traffic {
 
 impl Traffic {
     pub(crate) fn new() -> Self {
-        let places = Arc::new(Semaphore::new(PLACES as usize));
+        let places = Pool::builder(PLACES).name("admission").deadline(Duration::MAX).build();
+        let places = places.expect("so small a budget is valid");
         Self { places, queries: AtomicU64::new(0), batches: AtomicU64::new(0) }
     }
 
-    pub(crate) async fn book(&self, bytes: u64, budget: u64) -> Option<OwnedSemaphorePermit> {
+    pub(crate) async fn book(&self, bytes: u64, budget: u64) -> Option<Task> {
         if bytes == 0 {
             return None;
         }
-        let places = (u128::from(bytes) * u128::from(PLACES)).div_ceil(budget.into()) as u32;
-        let booking = Arc::clone(&self.places).acquire_many_owned(places);
+        let places = (u128::from(bytes) * u128::from(PLACES)).div_ceil(budget.into()) as u64;
+        let booking = self.places.task_builder("plan").admit(places);
         timeout(ADMISSION_LIMIT, booking).await.ok()?.ok()
     }
 

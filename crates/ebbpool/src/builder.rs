@@ -8,9 +8,9 @@ use ebbpool_disk::Disk;
 use ebbpool_policy::Policy;
 use ebbpool_pool::{DEFAULT_DEADLINE, Job, Mode, Pool};
 
-use crate::plan::Sizing;
+use crate::plan::{PoolPlan, Sizing};
 use crate::settings::Key;
-use crate::{MemoryManager, Plan, PoolPlan, Settings, SettingsError, SettingsErrorKind};
+use crate::{MemoryManager, Plan, Settings, SettingsError, SettingsErrorKind};
 
 /// The settings of a [`MemoryManager`].
 ///
@@ -41,11 +41,28 @@ pub struct ManagerBuilder {
     hook: Option<Arc<dyn Fn(Job) + Send + Sync>>,
 }
 
-impl ManagerBuilder {
-    pub(crate) fn new() -> Self {
-        Self { sizing: Sizing::default(), deadline: DEFAULT_DEADLINE, disk: None, hook: None }
+impl MemoryManager {
+    /// A manager of exactly `budget` bytes under [`Unified`](crate::Unified), half of it protected.
+    ///
+    /// # Errors
+    ///
+    /// If `budget` is above [`MAX_BUDGET`](crate::MAX_BUDGET).
+    pub fn new(budget: u64) -> Result<Self, SettingsError> {
+        Self::builder().budget(budget).build()
     }
 
+    /// Starts on a manager with settings of your own, or Spark's.
+    pub fn builder() -> ManagerBuilder {
+        ManagerBuilder {
+            sizing: Sizing::default(),
+            deadline: DEFAULT_DEADLINE,
+            disk: None,
+            hook: None,
+        }
+    }
+}
+
+impl ManagerBuilder {
     /// Makes the heap budget exactly `bytes`, with no reserve, fraction or minimum.
     pub fn budget(mut self, bytes: u64) -> Self {
         self.sizing.budget = Some(bytes);
@@ -53,7 +70,8 @@ impl ManagerBuilder {
     }
 
     /// The memory to carve the budget from: at least 1.5 times the reserve. The default is the
-    /// limit of the process's control group, or else the machine's RAM.
+    /// limit of the process's control group, or else the machine's RAM, which takes the
+    /// `system-memory` feature.
     pub fn system_memory(self, bytes: u64) -> Self {
         self.set(Key::SYSTEM_MEMORY, "system memory", bytes)
     }
@@ -104,7 +122,7 @@ impl ManagerBuilder {
         Self { disk: Some(disk), ..self }
     }
 
-    /// Where async calls send their I/O: see [`PoolBuilder::blocking_hook`](crate::PoolBuilder::blocking_hook).
+    /// Where async calls send their I/O: see [`PoolBuilder::blocking_hook`](crate::pool::PoolBuilder::blocking_hook).
     pub fn blocking_hook(self, hook: impl Fn(Job) + Send + Sync + 'static) -> Self {
         Self { hook: Some(Arc::new(hook)), ..self }
     }

@@ -34,7 +34,12 @@
 //!
 //! # Features
 //!
-//! None is on by default, and none costs anything on the fast path.
+//! None costs anything on the fast path. These are on by default:
+//!
+//! - `settings-file`: `Settings::from_file`, which reads a `spark-defaults.conf`.
+//! - `system-memory`: a builder that is given no size finds the memory of the container or machine.
+//!
+//! These are off:
 //!
 //! - `serde`: `Serialize` for [`Snapshot`] and [`Usage`].
 //! - `tracing`: an event for each wait, spill, eviction, refusal and resize.
@@ -45,29 +50,61 @@
 mod buffer;
 mod builder;
 mod manager;
-mod plan;
+pub mod plan;
 mod settings;
 mod size;
 
 #[doc(inline)]
-pub use ebbpool_disk::{
-    Block as DiskBlock, Disk, DiskBuilder, Error as DiskError, SpillFile, SpillReader, SpillWriter,
+pub use ebbpool_disk::{Disk, Error as DiskError, SpillFile};
+#[doc(inline)]
+pub use ebbpool_eviction::{
+    BlockId, BlockInfo, Cache, CacheError, CacheStats, Clock, Codec, Departure, Evictor, Handle,
+    InsertError, LoadError, Lru, RawBytes, Removal, StorageLevel, UnrollError, UnrollReservation,
+    Weigh, conformance,
 };
 #[doc(inline)]
-pub use ebbpool_eviction::*;
+pub use ebbpool_policy::{Claim, Elastic, Layout, Load, Policy, Static, Terms, Unified};
 #[doc(inline)]
-pub use ebbpool_policy::{
-    Claim, Elastic, FractionError, Layout, Load, Policy, Static, Terms, Unified,
+pub use ebbpool_pool::{
+    Account, BoxError, Demand, Error, ErrorKind, MAX_BUDGET, Mode, Pool, Purpose, Reclaim,
+    Reservation, Snapshot, Spill, SpillGuard, SpillRequests, Spillable, Task, TaskBuilder, Usage,
 };
-#[doc(inline)]
-pub use ebbpool_pool::*;
 
 pub use self::buffer::{Buffer, BufferError};
 pub use self::builder::ManagerBuilder;
 pub use self::manager::MemoryManager;
-pub use self::plan::{Figure, Plan, PoolPlan};
+#[doc(inline)]
+pub use self::plan::Plan;
 pub use self::settings::{Settings, SettingsError, SettingsErrorKind};
 pub use self::size::{GIB, KIB, MIB, ParseSizeError, parse_size};
+
+/// What a [`Cache`] is built with, and what its calls return.
+pub mod cache {
+    #[doc(inline)]
+    pub use ebbpool_eviction::{CacheBuilder, Key, Leftover, Notice, Parts};
+}
+
+/// What a [`Disk`] is built with, and what its calls return.
+pub mod disk {
+    #[doc(inline)]
+    pub use ebbpool_disk::{Block, DiskBuilder, SpillReader, SpillWriter};
+}
+
+/// What a [`Pool`] is built with, and what its calls return.
+pub mod pool {
+    #[doc(inline)]
+    pub use ebbpool_policy::FractionError;
+    #[doc(inline)]
+    pub use ebbpool_pool::{DEFAULT_DEADLINE, Job, PoolBuilder, SpillRequest, Within};
+}
+
+/// The parts of a [`Snapshot`] and of an [`Error`].
+pub mod stats {
+    #[doc(inline)]
+    pub use ebbpool_pool::{
+        Activity, ByteSize, CacheSnapshot, ConsumerSnapshot, Evictions, Holder, TaskSnapshot,
+    };
+}
 
 /// Runs the examples in the README as tests.
 #[cfg(doctest)]

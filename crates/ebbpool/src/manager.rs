@@ -6,7 +6,7 @@ use ebbpool_disk::Disk;
 use ebbpool_eviction::{Cache, CacheBuilder, CacheError, Codec, Evictor, Key};
 use ebbpool_pool::{Error, Mode, Pool, Snapshot, Task, TaskBuilder, Usage};
 
-use crate::{ManagerBuilder, Plan, SettingsError};
+use crate::Plan;
 
 /// The memory of one engine: a heap pool, an off-heap pool and perhaps a disk. Clones share them.
 ///
@@ -24,20 +24,6 @@ struct Inner {
 }
 
 impl MemoryManager {
-    /// A manager of exactly `budget` bytes under [`Unified`](crate::Unified), half of it protected.
-    ///
-    /// # Errors
-    ///
-    /// If `budget` is above [`MAX_BUDGET`](crate::MAX_BUDGET).
-    pub fn new(budget: u64) -> Result<Self, SettingsError> {
-        Self::builder().budget(budget).build()
-    }
-
-    /// Starts on a manager with settings of your own, or Spark's.
-    pub fn builder() -> ManagerBuilder {
-        ManagerBuilder::new()
-    }
-
     pub(crate) fn from_parts(heap: Pool, off_heap: Pool, disk: Option<Disk>, plan: Plan) -> Self {
         Self(Arc::new(Inner { heap, off_heap, disk, plan }))
     }
@@ -62,7 +48,7 @@ impl MemoryManager {
     ///
     /// # Errors
     ///
-    /// [`CacheError::NoDisk`] if the manager was built without a [disk](ManagerBuilder::disk).
+    /// [`CacheError::NoDisk`] if the manager was built without a [disk](crate::ManagerBuilder::disk).
     pub fn cache_with_disk<K: Key, V: Send + Sync + 'static>(
         &self,
         evictor: impl Evictor,
@@ -106,7 +92,7 @@ impl MemoryManager {
     }
 
     /// The pool for memory straight from the operating system. Its budget is 0 unless one was
-    /// [given](ManagerBuilder::off_heap).
+    /// [given](crate::ManagerBuilder::off_heap).
     #[inline]
     pub fn off_heap(&self) -> &Pool {
         &self.0.off_heap

@@ -15,7 +15,8 @@ mod svg;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
-use ebbpool::{ByteSize, Disk, MIB};
+use ebbpool::stats::ByteSize;
+use ebbpool::{Disk, MIB};
 
 use self::blocks::Blocks;
 use self::census::Census;

@@ -3,7 +3,7 @@
 use std::ops::{Add, Range, Sub};
 use std::time::Duration;
 
-use ebbpool::ByteSize;
+use ebbpool::stats::ByteSize;
 
 use crate::table;
 

@@ -1,6 +1,7 @@
 //! A plan for programs to read.
 
-use ebbpool::{Figure, Plan, PoolPlan, Terms};
+use ebbpool::plan::{Figure, PoolPlan};
+use ebbpool::{Plan, Terms};
 use serde_json::{Value, json};
 
 pub(super) fn render(plan: &Plan) -> String {

@@ -5,7 +5,8 @@ mod text;
 
 use std::path::PathBuf;
 
-use ebbpool::{MemoryManager, PoolPlan, Settings, Terms, parse_size};
+use ebbpool::plan::PoolPlan;
+use ebbpool::{MemoryManager, Settings, Terms, parse_size};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {

@@ -1,6 +1,8 @@
 //! A plan for people to read.
 
-use ebbpool::{ByteSize, Figure, Plan, PoolPlan, Terms};
+use ebbpool::plan::{Figure, PoolPlan};
+use ebbpool::stats::ByteSize;
+use ebbpool::{Plan, Terms};
 
 use crate::table;
 

@@ -8,7 +8,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ebbpool::{ByteSize, MIB, MemoryManager, Settings, SettingsErrorKind};
+use ebbpool::stats::ByteSize;
+use ebbpool::{MIB, MemoryManager, Settings, SettingsErrorKind};
 
 use self::script::Line;
 use self::session::Session;

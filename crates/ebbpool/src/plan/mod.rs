@@ -2,6 +2,7 @@
 
 mod legacy;
 mod sizing;
+#[cfg(feature = "system-memory")]
 mod system;
 mod unified;
 

@@ -6,10 +6,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use ebbpool_policy::Policy;
+use ebbpool_pool::ByteSize;
 
-use super::{Figure, Plan, PoolPlan, legacy, system, unified};
+use super::{Figure, Plan, PoolPlan, legacy, unified};
+use crate::MIB;
 use crate::settings::{Entry, Key, Settings, SettingsError, SettingsErrorKind};
-use crate::{ByteSize, MIB};
 
 /// Everything that decides a [`Plan`].
 #[derive(Clone, Debug, Default)]
@@ -73,7 +74,7 @@ impl Sizing {
         let executor = sized(Key::EXECUTOR_MEMORY, SettingsErrorKind::ExecutorMemory)?;
         given
             .or(executor)
-            .map_or_else(|| check(system::memory()?, SettingsErrorKind::SystemMemory), Ok)
+            .map_or_else(|| check(system_memory()?, SettingsErrorKind::SystemMemory), Ok)
     }
 
     /// The off-heap budget. As in Spark, a size makes the pool exist even if it is not enabled.
@@ -158,4 +159,16 @@ impl Plan {
         let warnings = left.is_none().then(|| excess.to_owned()).into_iter().collect();
         Self { system, reserved, user, heap, off_heap, warnings }
     }
+}
+
+fn system_memory() -> Result<Figure, SettingsError> {
+    #[cfg(feature = "system-memory")]
+    return super::system::memory();
+    #[cfg(not(feature = "system-memory"))]
+    Err(SettingsError::new(
+        SettingsErrorKind::SystemMemory,
+        "no size was given; give a budget or a system memory, or turn on ebbpool's \
+         `system-memory` feature"
+            .to_owned(),
+    ))
 }

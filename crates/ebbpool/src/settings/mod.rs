@@ -2,6 +2,7 @@
 
 mod entry;
 mod error;
+#[cfg(feature = "settings-file")]
 mod file;
 mod key;
 

@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex};
 
-use ebbpool::{BoxError, Cache, Codec, Evictor, Handle, MemoryManager, Notice, Weigh};
+use ebbpool::cache::Notice;
+use ebbpool::{BoxError, Cache, Codec, Evictor, Handle, MemoryManager, Weigh};
 
 use crate::census::{Allocation, Census};
 use crate::mischief::{self, Shaky, Trap};

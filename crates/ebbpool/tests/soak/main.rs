@@ -21,7 +21,8 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ebbpool::{ByteSize, Elastic, MIB, Static, Unified};
+use ebbpool::stats::ByteSize;
+use ebbpool::{Elastic, MIB, Static, Unified};
 use sysinfo::{ProcessesToUpdate, System};
 
 use self::worker::Worker;

@@ -67,7 +67,7 @@ pub(crate) struct World {
     pub(crate) tasks: Mutex<[Task; 8]>,
 }
 
-fn run_blocking(job: Job) {
+fn run_blocking(job: pool::Job) {
     static DROPS_JOB: Trap = Trap::every(29);
     mischief::BLOCKING_HOOK.may_panic();
     if !DROPS_JOB.springs() {

@@ -1,7 +1,8 @@
 //! Sizes that let a sort finish in the memory that it can count on.
 
 use anyhow::{Result, ensure};
-use ebbpool::{ByteSize, Disk, KIB};
+use ebbpool::stats::ByteSize;
+use ebbpool::{Disk, KIB};
 
 use super::batches::MAX_BATCH;
 use crate::demo::census::Census;

@@ -4,7 +4,8 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ebbpool::{Disk, SpillFile, SpillReader};
+use ebbpool::disk::SpillReader;
+use ebbpool::{Disk, SpillFile};
 use memchr::memchr;
 
 use super::merge::{Cursor, merge};

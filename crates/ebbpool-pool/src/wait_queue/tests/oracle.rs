@@ -77,9 +77,9 @@ pub(super) fn check_nobody_sleeps_who_could_be_served(world: &World) {
             .find(|it| Some(it.ticket) == world.queue.heir.map(|heir| heir.ticket));
         let is_first = |first: &Request| first.ticket == request.ticket;
         let mut kept = 0;
-        if !is_first(oldest)
-            && !(heir.is_some_and(is_first) && world.queue.heir.is_some_and(|it| it.goes_first))
-        {
+        let goes_first =
+            heir.is_some_and(is_first) && world.queue.heir.is_some_and(|it| it.goes_first);
+        if !is_first(oldest) && !goes_first {
             let heir = heir.filter(|heir| !is_first(heir));
             // Rule 2: it gives way if only what was granted ahead of the oldest keeps that one or its
             // heir waiting. The queue does not see pins, so it takes every block to be evictable.
