@@ -106,9 +106,11 @@ const OPERATIONS: &[(&str, Operation)] = &[
         let (_hog, mut memory) = (pool.hog(0), pool.task().reservation("sort"));
         timed(ops, |_| assert!(memory.try_grow(REQUEST).is_err()))
     }),
-    ("`force_grow` into debt, and shrink", |pool, ops| {
-        let mut hog = pool.hog(0);
+    ("`force_grow` into debt, which an idle operator pays", |pool, ops| {
+        let (mut hog, mut victim) = (pool.hog(BUDGET / 2), pool.task().spillable("sort", Discard));
+        hog.shrink(GIB);
         timed(ops, |_| {
+            victim.lock().unwrap().parts().1.force_grow(BUDGET / 2 + GIB).unwrap();
             hog.force_grow(REQUEST).unwrap();
             hog.shrink(REQUEST);
         })
@@ -153,6 +155,26 @@ fn snapshots(pool: &Crowded, ops: u64) -> Duration {
     timed(ops, |_| drop(black_box(pool.manager.snapshot()))) / pool.tasks.len() as u32
 }
 
+/// One task has all of a pool in `count` operators, and each grow makes one of them spill.
+fn sibling_spills(count: u64, ops: u64) -> Duration {
+    let task = MemoryManager::new(count * REQUEST).unwrap().task("query");
+    let partition = |_| {
+        let mut partition = task.spillable("partition", Discard);
+        drop(partition.grow(REQUEST).unwrap());
+        partition
+    };
+    let (mut partitions, mut join) =
+        ((0..count).map(partition).collect::<Vec<_>>(), task.reservation("join"));
+    let mut spill_one = |_| {
+        join.grow(REQUEST).unwrap();
+        join.free();
+        // Of equal operators, the oldest spills.
+        drop(partitions[0].grow(REQUEST).unwrap());
+    };
+    spill_one(0);
+    timed(ops, spill_one)
+}
+
 fn main() {
     let pools = [100_000, 10].map(|tasks| LazyCell::new(move || Crowded::new(tasks)));
     let [many, few] = &pools;
@@ -169,6 +191,11 @@ fn main() {
         .row("`snapshot`, for each task")
         .contender("100,000 tasks", |ops| snapshots(many, ops))
         .contender("10 tasks", |ops| snapshots(few, ops))
+        .time();
+    table
+        .row("Make an operator of the same task spill")
+        .contender("100,000 operators", |ops| sibling_spills(100_000, ops))
+        .contender("10 operators", |ops| sibling_spills(10, ops))
         .time();
     table.finish();
 }

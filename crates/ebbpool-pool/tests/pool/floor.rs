@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use ebbpool_policy::Elastic;
-use ebbpool_pool::{Error, Spillable};
+use ebbpool_pool::{Error, Pool, Spillable};
 
-use crate::support::{Call, Operator, impatient, pool, sorter, unified};
+use crate::support::{Call, Checked, Operator, impatient, pool, sorter, unified};
 
 /// Adds a row, and returns how many runs have been written.
 async fn add(sort: &mut Spillable<Operator>) -> Result<usize, Error> {
@@ -56,4 +56,19 @@ fn it_spills_rather_than_fail_and_does_not_wait_in_vain_again_until_it_has_reach
     assert_eq!(sort.grow(4).unwrap().spills, 3);
     join.force_grow(396).unwrap();
     drop(Call::waiting(add(&mut sort)));
+}
+
+#[test]
+fn others_leave_an_operator_alone_for_longer_with_each_small_run() {
+    let pool = Checked(Pool::new(1000).unwrap());
+    let (_join, mut often) = (pool.holder("join", 990), sorter(&pool.task("often"), "sort", 0));
+    let _once = sorter(&pool.task("once"), "sort", 4);
+    // Thirty doublings make years. Rather than fail, a request spills it all the same.
+    for _ in 0..30 {
+        often.lock().unwrap().try_grow(6).unwrap();
+        pool.holder("scan", 0).within(Duration::ZERO).grow(1).unwrap();
+    }
+    often.lock().unwrap().try_grow(6).unwrap();
+    pool.holder("scan", 0).grow(1).unwrap();
+    assert_eq!(often.size(), 6, "it is the larger, and would otherwise go first");
 }
