@@ -147,9 +147,11 @@ impl<T: Ranked> VictimSearch<T> {
 
         self.awaited.clear();
         let mut candidates = Candidates::new(bytes, short.is_patient);
+        // Getting within its own cap overtakes nobody.
+        let is_in_turn = !need.is_held_back || need.excess > 0;
         let may_spill = match scope {
-            Scope::AboveShare => is_grow && !need.is_held_back,
-            Scope::Anybody => !need.is_held_back,
+            Scope::AboveShare => is_grow && is_in_turn,
+            Scope::Anybody => is_in_turn,
             Scope::LastChance => true,
         };
         if may_spill {
