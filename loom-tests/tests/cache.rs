@@ -10,12 +10,14 @@ use std::panic;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
 
 use ebbpool_disk::Disk;
 use ebbpool_eviction::{Cache, Clock, Handle, RawBytes, StorageLevel};
 use ebbpool_loom_tests::{BUDGET, holder, spawn};
 use ebbpool_policy::Unified;
 use ebbpool_pool::Pool;
+use loom::thread::JoinHandle;
 
 /// A number whose creation and drop have to be ordered with every read, or loom reports a race.
 struct Value(loom::sync::atomic::AtomicU32);
@@ -294,5 +296,82 @@ fn a_load_never_hides_an_insert() {
         cache.insert_weighted(0, Value::new(2), 100).unwrap();
         load.join().unwrap();
         assert_eq!((cache.peek(&0).unwrap().read(), cache.len()), (2, 1));
+    });
+}
+
+/// A cache with one block that expires when it has been idle for 10 s, and its clock, which is at 9.
+fn nearly_expired(pool: &Pool) -> (Values, Arc<AtomicU32>) {
+    let (start, seconds) = (Instant::now(), Arc::new(AtomicU32::new(0)));
+    let clock = Arc::clone(&seconds);
+    let cache = Cache::builder(pool, Clock::default())
+        .time_to_idle(Duration::from_secs(10))
+        .time_source(move || start + Duration::from_secs(clock.load(Relaxed).into()))
+        .build();
+    cache.insert_weighted(0, Value::new(0), BUDGET).unwrap();
+    seconds.store(9, Relaxed);
+    (cache, seconds)
+}
+
+/// Reads the block on another thread, which may read the clock before the caller moves it to 10.
+fn read_as_it_expires(cache: &Values, seconds: &AtomicU32) -> JoinHandle<(bool, Values)> {
+    let reader = spawn(cache.clone(), |cache| cache.get(&0).is_some_and(|block| block.read() == 0));
+    // Loom cannot see the clock, so this lets the reader get ahead of it.
+    loom::thread::yield_now();
+    seconds.store(10, Relaxed);
+    reader
+}
+
+#[test]
+fn a_reader_cannot_revive_a_block_that_has_been_seen_to_expire() {
+    model(3, nothing_protected(), |pool| {
+        let (cache, seconds) = nearly_expired(pool);
+        let reader = read_as_it_expires(&cache, &seconds);
+        let was_there = cache.peek(&0).is_some();
+        let was_used = reader.join().unwrap().0;
+        assert_eq!([was_there, cache.peek(&0).is_some()], [was_used; 2]);
+    });
+}
+
+#[test]
+fn an_expired_block_is_freed_by_its_last_reader_and_a_used_one_stays() {
+    model(3, nothing_protected(), |pool| {
+        let (cache, seconds) = nearly_expired(pool);
+        let reader = read_as_it_expires(&cache, &seconds);
+        cache.remove_expired();
+        let was_used = reader.join().unwrap().0;
+        assert_eq!(pool.usage().storage, if was_used { BUDGET } else { 0 });
+    });
+}
+
+#[test]
+fn a_chunk_is_not_freed_under_a_reader() {
+    model(2, nothing_protected(), |pool| {
+        let cache = cache_of(pool, 4, 100);
+        (0..2).for_each(|key| assert!(cache.remove(&key)));
+        let reader = spawn(cache.clone(), |cache| {
+            (cache.peek(&3).unwrap().read(), cache.peek(&2).is_some())
+        });
+        // This moves the last block to the first chunk, and frees the second.
+        cache.remove(&2);
+        assert_eq!(reader.join().unwrap().0.0, 3);
+    });
+}
+
+#[test]
+fn a_commit_never_outlasts_a_removal() {
+    model(2, nothing_protected(), |pool| {
+        let cache = cache_of(pool, 0, 0);
+        let commit = spawn(cache.reserve(0), |room| room.commit(Value::new(1), 100).unwrap());
+        cache.remove(&0);
+        drop(commit.join().unwrap());
+        assert!(cache.is_empty());
+    });
+}
+
+#[test]
+fn an_unpin_in_one_of_two_caches_is_never_overlooked() {
+    model(2, nothing_protected(), |pool| {
+        let (cache, _other) = (cache_of(pool, 1, BUDGET), cache_of(pool, 0, 0));
+        race_an_unpin(pool, cache.peek(&0));
     });
 }

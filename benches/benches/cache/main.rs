@@ -1,5 +1,6 @@
 //! The cache beside quick_cache, foyer and moka, and from ten thousand to ten million blocks.
 
+mod crowds;
 mod operations;
 mod peers;
 mod scale;
@@ -12,5 +13,6 @@ fn main() {
     traffic::rows(&mut table);
     operations::rows(&mut table);
     scale::rows(&mut table);
+    crowds::rows(&mut table);
     table.finish();
 }

@@ -19,6 +19,28 @@ impl ForeignLock {
     }
 }
 
+/// Stands for plain memory that is reached through raw pointers. It is nothing in a normal build.
+///
+/// Loom fails a model in which a write is not ordered with every other read and write.
+#[derive(Debug, Default)]
+pub struct RaceCheck(#[cfg(ebbpool_loom)] loom::cell::UnsafeCell<()>, ());
+
+impl RaceCheck {
+    /// Call this where the memory is read.
+    #[inline]
+    pub fn read(&self) {
+        #[cfg(ebbpool_loom)]
+        self.0.with(|_| ());
+    }
+
+    /// Call this where the memory is written or freed.
+    #[inline]
+    pub fn write(&self) {
+        #[cfg(ebbpool_loom)]
+        self.0.with_mut(|_| ());
+    }
+}
+
 /// Whether this is a loom build, in which tables are tiny and rare steps are taken every time.
 pub const IS_MODEL: bool = cfg!(ebbpool_loom);
 

@@ -19,7 +19,7 @@ mod platform;
 pub use caller::{Caller, ThreadId, finish_blocking};
 pub use contain::contain;
 pub use crossbeam_utils::CachePadded;
-pub use foreign::{ForeignLock, HashState, IS_MODEL, model_seq_cst};
+pub use foreign::{ForeignLock, HashState, IS_MODEL, RaceCheck, model_seq_cst};
 pub use mutex::{Mutex, MutexGuard};
 pub use platform::{Alarm, AsymmetricFence, atomic, yield_now};
 pub use signal::Signal;

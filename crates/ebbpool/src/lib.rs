@@ -58,9 +58,9 @@ mod size;
 pub use ebbpool_disk::{Disk, Error as DiskError, SpillFile};
 #[doc(inline)]
 pub use ebbpool_eviction::{
-    BlockId, BlockInfo, Cache, CacheError, CacheStats, Clock, Codec, Departure, Evictor, Handle,
-    InsertError, LoadError, Lru, RawBytes, Removal, StorageLevel, UnrollError, UnrollReservation,
-    Weigh, conformance,
+    BlockId, BlockInfo, BlockMap, Cache, CacheError, CacheStats, Clock, Codec, Departure, Evictor,
+    Expiry, Handle, InsertError, LoadError, Lru, RawBytes, Removal, StorageLevel, UnrollError,
+    UnrollReservation, Weigh, conformance,
 };
 #[doc(inline)]
 pub use ebbpool_policy::{Claim, Elastic, Layout, Load, Policy, Static, Terms, Unified};
@@ -81,7 +81,7 @@ pub use self::size::{GIB, KIB, MIB, ParseSizeError, parse_size};
 /// What a [`Cache`] is built with, and what its calls return.
 pub mod cache {
     #[doc(inline)]
-    pub use ebbpool_eviction::{CacheBuilder, Key, Leftover, Notice, Parts};
+    pub use ebbpool_eviction::{CacheBuilder, Coldest, Iter, Key, Leftover, Notice, Parts};
 }
 
 /// What a [`Disk`] is built with, and what its calls return.

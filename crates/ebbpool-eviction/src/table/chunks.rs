@@ -1,13 +1,12 @@
 //! A sparse array whose elements never move, so that readers need no lock.
 
-use std::alloc::{Layout, dealloc};
 use std::marker::PhantomData;
 use std::mem::needs_drop;
 use std::ptr::{NonNull, null_mut};
 
 use ebbpool_sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use ebbpool_sync::atomic::{AtomicPtr, AtomicUsize};
-use ebbpool_sync::{IS_MODEL, Mutex};
+use ebbpool_sync::{IS_MODEL, Mutex, RaceCheck};
 
 /// Elements are allocated and freed this many at a time.
 pub(super) const CHUNK: usize = if IS_MODEL { 2 } else { 64 };
@@ -27,17 +26,25 @@ impl<'a> Guard<'a> {
     }
 }
 
+struct Chunk<T> {
+    elements: [T; CHUNK],
+    /// Freeing the chunk counts as a write.
+    check: RaceCheck,
+}
+
 /// A chunk that new readers cannot reach. Dropping it frees it.
 #[derive(Debug)]
-pub(super) struct Detached(NonNull<u8>, Layout);
+pub(super) struct Detached {
+    chunk: NonNull<()>,
+    free: fn(&mut Self),
+}
 
 // SAFETY: it is only memory, with no value in it to drop.
 unsafe impl Send for Detached {}
 
 impl Drop for Detached {
     fn drop(&mut self) {
-        // SAFETY: the pointer is from a `Box` of this layout, and its directory entry is now null.
-        unsafe { dealloc(self.0.as_ptr(), self.1) }
+        (self.free)(self);
     }
 }
 
@@ -45,10 +52,10 @@ impl Drop for Detached {
 pub(super) struct Chunks<T> {
     /// Raised with Release once `directory` has that many entries.
     len: AtomicUsize,
-    /// The latest of `directories`. Each entry is the start of a chunk, or null.
-    directory: AtomicPtr<AtomicPtr<T>>,
+    /// The latest of `directories`. Each entry is a chunk, or null.
+    directory: AtomicPtr<AtomicPtr<Chunk<T>>>,
     /// A directory that is outgrown is copied, and kept for readers who are still in it.
-    directories: Mutex<Vec<Vec<AtomicPtr<T>>>>,
+    directories: Mutex<Vec<Vec<AtomicPtr<Chunk<T>>>>>,
     elements: PhantomData<T>,
 }
 
@@ -57,7 +64,7 @@ unsafe impl<T: Send + Sync> Sync for Chunks<T> {}
 
 impl<T> Chunks<T> {
     pub(super) fn new() -> Self {
-        const { assert!(!needs_drop::<T>() && size_of::<T>() > 0) };
+        const { assert!(!needs_drop::<T>()) };
         Self {
             len: AtomicUsize::new(0),
             directory: AtomicPtr::new(null_mut()),
@@ -69,9 +76,11 @@ impl<T> Chunks<T> {
     #[inline]
     pub(super) fn get<'a>(&'a self, _: Guard<'a>, index: usize) -> Option<&'a T> {
         // Acquire: pairs with `allocate`, which wrote the elements, and with `detach`.
-        let start = NonNull::new(self.entry(index / CHUNK)?.load(Acquire))?;
-        // SAFETY: a chunk has `CHUNK` elements, and the guard keeps it from being freed.
-        Some(unsafe { start.add(index % CHUNK).as_ref() })
+        let chunk = self.entry(index / CHUNK)?.load(Acquire);
+        // SAFETY: the guard keeps the chunk from being freed.
+        let chunk = unsafe { chunk.as_ref() }?;
+        chunk.check.read();
+        Some(&chunk.elements[index % CHUNK])
     }
 
     #[inline]
@@ -90,11 +99,15 @@ impl<T> Chunks<T> {
         let entry = self.entry(chunk)?;
         let start = NonNull::new(entry.load(Relaxed))?;
         entry.store(null_mut(), Release);
-        Some(Detached(start.cast(), Layout::new::<[T; CHUNK]>()))
+        let free = |this: &mut Detached| {
+            // SAFETY: the pointer is from such a `Box`, and its directory entry is now null.
+            unsafe { Box::<Chunk<T>>::from_raw(this.chunk.cast().as_ptr()) }.check.write();
+        };
+        Some(Detached { chunk: start.cast(), free })
     }
 
     #[inline]
-    fn entry(&self, chunk: usize) -> Option<&AtomicPtr<T>> {
+    fn entry(&self, chunk: usize) -> Option<&AtomicPtr<Chunk<T>>> {
         // SAFETY: any directory that we load after `len` has at least that many entries, and lives
         // as long as `self`.
         (chunk < self.len.load(Acquire))
@@ -107,11 +120,14 @@ impl<T> Chunks<T> {
         T: Default,
     {
         let entry = self.entry(chunk).unwrap_or_else(|| self.extend_directory(chunk));
-        let elements: Box<[T]> = (0..CHUNK).map(|_| T::default()).collect();
-        entry.store(Box::into_raw(elements).cast(), Release);
+        let elements = std::array::from_fn(|_| T::default());
+        entry.store(
+            Box::into_raw(Box::new(Chunk { elements, check: RaceCheck::default() })),
+            Release,
+        );
     }
 
-    fn extend_directory(&self, chunk: usize) -> &AtomicPtr<T> {
+    fn extend_directory(&self, chunk: usize) -> &AtomicPtr<Chunk<T>> {
         let start = |chunk| self.entry(chunk).map_or(null_mut(), |entry| entry.load(Relaxed));
         let len = (chunk + 1).next_power_of_two();
         let larger: Vec<_> = (0..len).map(start).map(AtomicPtr::new).collect();

@@ -4,6 +4,8 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
+use ebbpool_sync::RaceCheck;
+
 use super::Header;
 use super::chunks::{Chunks, Detached, Guard};
 use crate::BlockId;
@@ -21,6 +23,7 @@ pub(super) enum Slots<T> {
 #[repr(C)]
 pub(super) struct Slot<T> {
     header: Header,
+    check: RaceCheck,
     content: UnsafeCell<MaybeUninit<T>>,
 }
 
@@ -29,7 +32,11 @@ unsafe impl<T: Send + Sync> Sync for Slot<T> {}
 
 impl<T> Default for Slot<T> {
     fn default() -> Self {
-        Self { header: Header::default(), content: UnsafeCell::new(MaybeUninit::uninit()) }
+        Self {
+            header: Header::default(),
+            check: RaceCheck::default(),
+            content: UnsafeCell::new(MaybeUninit::uninit()),
+        }
     }
 }
 
@@ -109,9 +116,9 @@ impl<T> SlotRef<T> {
         // SAFETY: the caller's duty.
         unsafe {
             if Slots::<T>::BOXED {
-                self.place::<Box<T>>().write(Box::new(content));
+                self.place::<Box<T>>(RaceCheck::write).write(Box::new(content));
             } else {
-                self.place::<T>().write(content);
+                self.place::<T>(RaceCheck::write).write(content);
             }
         }
     }
@@ -122,7 +129,13 @@ impl<T> SlotRef<T> {
     #[inline]
     pub(super) unsafe fn content<'a>(self) -> &'a T {
         // SAFETY: the caller's duty.
-        unsafe { if Slots::<T>::BOXED { &*self.place::<Box<T>>() } else { &*self.place::<T>() } }
+        unsafe {
+            if Slots::<T>::BOXED {
+                &*self.place::<Box<T>>(RaceCheck::read)
+            } else {
+                &*self.place::<T>(RaceCheck::read)
+            }
+        }
     }
 
     /// # Safety
@@ -133,9 +146,9 @@ impl<T> SlotRef<T> {
         // SAFETY: the caller's duty.
         unsafe {
             if Slots::<T>::BOXED {
-                *self.place::<Box<T>>().read()
+                *self.place::<Box<T>>(RaceCheck::write).read()
             } else {
-                self.place::<T>().read()
+                self.place::<T>(RaceCheck::write).read()
             }
         }
     }
@@ -144,8 +157,10 @@ impl<T> SlotRef<T> {
     ///
     /// The slot is a `Slot<U>`.
     #[inline]
-    unsafe fn place<U>(self) -> *mut U {
+    unsafe fn place<U>(self, access: impl FnOnce(&RaceCheck)) -> *mut U {
         // SAFETY: the caller's duty.
-        unsafe { self.0.cast::<Slot<U>>().as_ref() }.content.get().cast()
+        let slot = unsafe { self.0.cast::<Slot<U>>().as_ref() };
+        access(&slot.check);
+        slot.content.get().cast()
     }
 }
