@@ -42,7 +42,9 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         caller: Caller,
     ) -> Result<Role<K, V>, CacheError> {
         let store = &*self.store;
-        let metadata = store.metadata(&key, 0, Terms { expiry: Expiry::NEVER, ..self.terms })?;
+        store.check_level(self.terms.level)?;
+        // The lifetime starts once there is a value.
+        let metadata = store.metadata(&key, 0, Terms { expiry: Expiry::NEVER, ..self.terms });
         let thread = caller.thread();
         let mut attempts = Attempts::default();
         loop {

@@ -76,6 +76,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         if is_second || is_cleared || copy.block.is_evicted() {
             gone.push(state.disk_index.remove(copy));
         } else {
+            state.has_had_expiry |= copy.lifetime.is_some();
             state.disk_index.add(copy);
             resident.inspect(|&id| state.order.set_backing(id, Backing::Written));
         }

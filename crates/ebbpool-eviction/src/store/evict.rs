@@ -88,16 +88,16 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         victims: &mut Victims,
         may_write: bool,
     ) -> u64 {
-        let mut run =
-            victims.drain(..).map(|frozen| self.evict_frozen(&mut state, frozen, may_write));
         // Most runs are one block, and allocate nothing.
-        let (first, mut rest) = (run.next(), Vec::new());
-        for victim in run {
-            rest.push(victim);
+        if victims.len() == 1 {
+            let victim = self.evict_frozen(&mut state, victims.swap_remove(0), may_write);
+            drop(state);
+            return self.free(victim);
         }
+        let evict = |frozen| self.evict_frozen(&mut state, frozen, may_write);
+        let run: Vec<_> = victims.drain(..).map(evict).collect();
         drop(state);
-        let freed = first.map_or(0, |victim| self.free(victim));
-        rest.into_iter().fold(freed, |freed, victim| freed + self.free(victim))
+        run.into_iter().map(|victim| self.free(victim)).sum()
     }
 
     #[inline]
@@ -108,7 +108,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn evict_frozen(
         &self,
         state: &mut State<K, V>,
@@ -129,7 +129,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     }
 
     /// Its copy, if it has one, takes over what is left of its lifetime.
-    #[inline]
+    #[inline(always)]
     fn unlink_victim(&self, state: &mut State<K, V>, frozen: Frozen) -> Unlinked<K, V> {
         let hash = self.table.header(&state.ids, frozen.id()).hash();
         let lifetime = self.table.lifetime(&state.ids, frozen.id()).map(|lifetime| lifetime.get());

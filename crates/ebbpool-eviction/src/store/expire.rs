@@ -49,6 +49,7 @@ impl<K, V> Store<K, V> {
     }
 
     pub(super) fn schedule_expiry(&self, state: &mut State<K, V>, block: BlockId, deadline: Time) {
+        state.has_had_expiry = true;
         state.order.deadlines.set(block, deadline);
         if deadline < self.next_deadline.load(Relaxed) {
             self.next_deadline.store(deadline, Relaxed);

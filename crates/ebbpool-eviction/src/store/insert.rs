@@ -69,18 +69,19 @@ impl Metadata {
 
 impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     #[inline]
+    pub(crate) fn check_level(&self, level: StorageLevel) -> Result<(), CacheError> {
+        if level == StorageLevel::MemoryOnly { Ok(()) } else { self.tier().map(drop) }
+    }
+
+    #[inline(always)]
     pub(crate) fn metadata(
         &self,
         key: &K,
         weight: u64,
-        terms: Terms,
-    ) -> Result<Metadata, CacheError> {
-        let Terms { level, expiry } = terms;
-        if level != StorageLevel::MemoryOnly {
-            self.tier()?;
-        }
+        Terms { level, expiry }: Terms,
+    ) -> Metadata {
         let (hash, dataset) = (self.table.hash(key), self.dataset_of(key));
-        Ok(Metadata { hash, dataset, weight, level, lifetime: self.start_lifetime(expiry) })
+        Metadata { hash, dataset, weight, level, lifetime: self.start_lifetime(expiry) }
     }
 
     /// What a block is charged if its writer says that it weighs `weight`.
@@ -106,10 +107,10 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         }
         self.expire_a_few();
         let (weight, level) = (self.charged_weight(&key, weight), terms.level);
-        let metadata = match self.metadata(&key, weight, terms) {
-            Ok(metadata) => metadata,
-            Err(error) => return Err(InsertError::new(value, error)),
-        };
+        if let Err(error) = self.check_level(level) {
+            return Err(InsertError::new(value, error));
+        }
+        let metadata = self.metadata(&key, weight, terms);
         let (key, value) = match level {
             StorageLevel::DiskOnly => (key, value),
             _ => match self.insert_in_memory((key, value), &metadata, precondition, charge) {

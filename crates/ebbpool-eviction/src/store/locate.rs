@@ -41,20 +41,32 @@ impl<K, V> Store<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
+        let mut state = self.state.lock_as(manner);
+        if state.has_had_expiry {
+            state = self.remove_if_expired(state, hash, key);
+        }
+        let location = self.locate(&mut state, hash, key);
+        (state, location)
+    }
+
+    /// It may release the lock and take it again.
+    #[cold]
+    fn remove_if_expired<'a, Q>(
+        &'a self,
+        mut state: MutexGuard<'a, State<K, V>>,
+        hash: KeyHash,
+        key: &Q,
+    ) -> MutexGuard<'a, State<K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
         let mut now = None;
         loop {
-            let mut state = self.state.lock_as(manner);
-            let location = Location {
-                block: self.table.find(&state.ids, hash, key),
-                copy: state.disk_index.find(hash, key),
-                flight: state.flights.find(hash, key).map(|flight| flight.flight_id),
-                pending: state.pending.find(hash, key),
-            };
+            let location = self.locate(&mut state, hash, key);
             match (self.lifetime_at(&state, &location), now) {
-                (None, _) => return (state, location),
-                (Some(lifetime), Some(now)) if lifetime.check(now, false) => {
-                    return (state, location);
-                }
+                (None, _) => return state,
+                (Some(lifetime), Some(now)) if lifetime.check(now, false) => return state,
                 (Some(_), Some(_)) => {
                     self.remove_located(
                         state,
@@ -67,6 +79,21 @@ impl<K, V> Store<K, V> {
                     now = Some(self.clock().now());
                 }
             }
+            state = self.state.lock();
+        }
+    }
+
+    #[inline(always)]
+    fn locate<Q>(&self, state: &mut State<K, V>, hash: KeyHash, key: &Q) -> Location<K, V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        Location {
+            block: self.table.find(&state.ids, hash, key),
+            copy: state.disk_index.find(hash, key),
+            flight: state.flights.find(hash, key).map(|flight| flight.flight_id),
+            pending: state.pending.find(hash, key),
         }
     }
 }

@@ -84,6 +84,8 @@ pub(crate) struct State<K, V> {
     /// The blocks that have left memory, for any reason.
     departures: u64,
     expirations: u64,
+    /// Whether a value that expires has ever been stored, in memory or on disk.
+    has_had_expiry: bool,
     evictions: u64,
     evicted_bytes: u64,
     disk_evictions: u64,
@@ -118,6 +120,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 active_readers: Vec::new(),
                 departures: 0,
                 expirations: 0,
+                has_had_expiry: false,
                 evictions: 0,
                 evicted_bytes: 0,
                 disk_evictions: 0,

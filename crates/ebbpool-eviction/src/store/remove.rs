@@ -167,7 +167,7 @@ impl<K, V> Store<K, V> {
         self.untrack(state, frozen.id(), Access::Frozen(frozen), why)
     }
 
-    #[inline]
+    #[inline(always)]
     fn untrack(
         &self,
         state: &mut State<K, V>,
@@ -187,7 +187,7 @@ impl<K, V> Store<K, V> {
     }
 
     /// The second step: the block leaves the index.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unlink(
         &self,
         state: &mut State<K, V>,

@@ -9,7 +9,8 @@ use crate::BlockId;
 #[must_use = "a pin has to be handed back to the table"]
 pub(crate) struct Pin<K, V> {
     slot: SlotRef<(K, V)>,
-    id: BlockId,
+    /// A whole word. Copying padding along with a narrower field, just after it is written, stalls.
+    id: usize,
     /// `None` if the pin is counted in the block's word.
     hazard: Option<NonNull<HazardPointer>>,
 }
@@ -25,7 +26,7 @@ impl<K, V> Pin<K, V> {
     /// The slot's word counts a pin that no other `Pin` stands for.
     #[inline]
     pub(super) unsafe fn counted(id: BlockId, slot: SlotRef<(K, V)>) -> Self {
-        Self { slot, id, hazard: None }
+        Self { slot, id: id.index(), hazard: None }
     }
 
     /// # Safety
@@ -37,12 +38,12 @@ impl<K, V> Pin<K, V> {
         slot: SlotRef<(K, V)>,
         hazard: &HazardPointer,
     ) -> Self {
-        Self { slot, id, hazard: Some(hazard.into()) }
+        Self { slot, id: id.index(), hazard: Some(hazard.into()) }
     }
 
     #[inline]
     pub(crate) fn id(&self) -> BlockId {
-        self.id
+        BlockId::new(self.id as u32)
     }
 
     #[inline]
