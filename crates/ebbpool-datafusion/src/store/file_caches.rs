@@ -41,6 +41,10 @@ impl FileCaches {
         add(&mut self.footers.lock(), &footers);
         config.file_metadata_cache = Some(footers);
 
+        // A builder that was made from a runtime has DataFusion's own, which only their names tell.
+        config.file_statistics_cache.take_if(|cache| cache.name() == "DefaultFileStatisticsCache");
+        config.list_files_cache.take_if(|cache| cache.name() == "DefaultListFilesCache");
+
         let limit = Some(DEFAULT_FILE_STATISTICS_MEMORY_LIMIT);
         let statistics = || Arc::new(MetadataCache::new(manager, "file statistics", limit)) as _;
         config.file_statistics_cache.get_or_insert_with(statistics);

@@ -16,7 +16,7 @@ const SMALL_SEGMENT: usize = 7 << 3;
 /// The most hits that are put off. It bounds the time that catching up takes.
 const BACKLOG: usize = 1 << 14;
 /// How many hits are applied together.
-const GROUP: usize = 32;
+const GROUP: usize = u64::BITS as usize;
 /// Stands in an entry whose block has left.
 const VACANT: BlockId = BlockId::new(u32::MAX);
 
@@ -36,8 +36,6 @@ pub struct Lru {
     /// Hits that the segments do not show yet. Only a block's last hit matters, so putting them off
     /// until the order is needed spares most of the moves.
     backlog: Vec<BlockId>,
-    /// For each block in `backlog`, where it comes last.
-    last_hits: BlockMap<u16>,
 }
 
 #[derive(Debug)]
@@ -147,36 +145,48 @@ impl Lru {
 
     fn apply_backlog(&mut self) {
         let mut backlog = std::mem::take(&mut self.backlog);
-        // Without a branch, which the processor could not predict.
-        let mut kept = 0;
-        for at in 0..backlog.len() {
-            let block = backlog[at];
-            backlog[kept] = block;
-            kept += usize::from(usize::from(self.last_hits[block]) == at);
+        if backlog.len() < GROUP {
+            backlog.iter().for_each(|&block| self.promote(block));
+        } else {
+            self.promote_last_hits(&backlog);
         }
-        backlog[..kept].chunks(GROUP).for_each(|blocks| self.promote(blocks));
         backlog.clear();
         backlog.shrink_to(self.longest_backlog());
         self.backlog = backlog;
     }
 
-    /// Makes different blocks the most recently used, in order. Each step is done for all of them
-    /// before the next, so that the processor's cache misses overlap.
-    fn promote(&mut self, blocks: &[BlockId]) {
-        let mut places = [Place::default(); GROUP];
-        blocks.iter().zip(&mut places).for_each(|(&block, place)| *place = self.places[block]);
-        if self.oldest != self.newest {
-            for place in &places[..blocks.len()] {
-                black_box(self.segments[place.segment as usize].order.contains(&place.key));
+    /// Passes over most hits on a block that is hit again later.
+    fn promote_last_hits(&mut self, hits: &[BlockId]) {
+        // For the blocks whose ids end in the same bits, where the last hit on any of them is.
+        let mut last = vec![0_u16; hits.len().next_power_of_two()];
+        let mask = last.len() - 1;
+        hits.iter().enumerate().for_each(|(at, block)| last[block.index() & mask] = at as u16);
+
+        for (group, first) in hits.chunks(GROUP).zip((0..).step_by(GROUP)) {
+            // Without a branch, which the processor could not predict.
+            let kept = group.iter().enumerate().fold(0, |kept, (at, &block)| {
+                let last = usize::from(last[block.index() & mask]);
+                kept | u64::from((last == first + at) | (hits[last] != block)) << at
+            });
+            let blocks = || BlockId::in_mask(0, kept).map(|at| group[at.index()]);
+            if self.oldest != self.newest {
+                // Reading a large cache's entries first lets the processor's cache misses overlap.
+                for Place { segment, key } in blocks().map(|block| self.places[block]) {
+                    black_box(self.segments[segment as usize].order.contains(&key));
+                }
             }
+            blocks().for_each(|block| self.promote(block));
         }
-        for (&block, place) in blocks.iter().zip(places) {
-            if place.segment == self.newest {
-                self.segment(place.segment).order.promote(&place.key);
-            } else {
-                self.take_out(place);
-                self.push(block);
-            }
+    }
+
+    #[inline]
+    fn promote(&mut self, block: BlockId) {
+        let place = self.places[block];
+        if place.segment == self.newest {
+            self.segment(place.segment).order.promote(&place.key);
+        } else {
+            self.take_out(place);
+            self.push(block);
         }
     }
 
@@ -191,18 +201,8 @@ impl Default for Lru {
     fn default() -> Self {
         let mut segments = Slab::with_capacity(1);
         let first = segments.insert(Segment::first()) as u32;
-        let (places, blocks, last_key, vacant, backlog, last_hits) = Default::default();
-        Self {
-            segments,
-            oldest: first,
-            newest: first,
-            places,
-            blocks,
-            last_key,
-            vacant,
-            backlog,
-            last_hits,
-        }
+        let (places, blocks, last_key, vacant, backlog) = Default::default();
+        Self { segments, oldest: first, newest: first, places, blocks, last_key, vacant, backlog }
     }
 }
 
@@ -210,25 +210,25 @@ impl Evictor for Lru {
     fn insert(&mut self, block: BlockId, _: BlockInfo) {
         self.catch_up();
         self.blocks += 1;
-        self.last_hits.insert(block, 0);
         self.push(block);
     }
 
-    #[inline]
     fn touch(&mut self, block: BlockId) {
-        self.last_hits[block] = self.backlog.len() as u16;
-        self.backlog.push(block);
-        if self.backlog.len() == self.backlog.capacity()
-            && self.backlog.len() >= self.longest_backlog()
-        {
-            self.apply_backlog();
+        self.touch_all(&[block]);
+    }
+
+    fn touch_all(&mut self, blocks: &[BlockId]) {
+        for blocks in blocks.chunks(GROUP) {
+            if self.backlog.len() + blocks.len() > self.longest_backlog() {
+                self.catch_up();
+            }
+            self.backlog.extend_from_slice(blocks);
         }
     }
 
     fn remove(&mut self, block: BlockId, _: Departure) {
         self.catch_up();
         self.blocks -= 1;
-        self.last_hits.remove(block);
         let place = self.places.remove(block);
         self.take_out(place);
         if self.blocks == 0 {
@@ -249,7 +249,6 @@ impl Evictor for Lru {
     fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
         self.catch_up();
         self.places.rename(from, to);
-        self.last_hits.rename(from, to);
         let Place { segment, key } = self.places[to];
         *self.segment(segment).order.peek_mut(&key).expect("the block is tracked") = to;
         true

@@ -111,7 +111,7 @@ pub trait Evictor: Send + 'static {
     /// Between threads, hits may be reordered, and are dropped rather than waited for.
     fn touch(&mut self, block: BlockId);
 
-    /// Records hits in order. There is no need to implement it: it spares a dynamic call for each.
+    /// Records hits in order. The cache may call this in place of [`touch`](Self::touch).
     fn touch_all(&mut self, blocks: &[BlockId]) {
         blocks.iter().for_each(|&block| self.touch(block));
     }

@@ -116,7 +116,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// Writes a block that is in memory. A failure, or a panic in the key's code, gives `None`.
     pub(super) fn write_resident(&self, pin: &Pin<K, V>) -> Option<Arc<DiskCopy<K, V>>> {
         let ((key, value), header) = (pin.content(), pin.header());
-        let lifetime = self.table.with_lifetime(pin, SharedLifetime::get);
+        let lifetime =
+            header.expires().then(|| self.table.with_lifetime(pin.id(), SharedLifetime::get));
         let metadata = (header.weight(), StorageLevel::MemoryAndDisk, lifetime);
         let write = || self.tier()?.write((key.clone(), header.hash()), value, metadata);
         contain(write)?.ok()

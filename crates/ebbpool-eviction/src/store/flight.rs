@@ -127,6 +127,9 @@ impl<K, V> Drop for Waiters<K, V> {
     }
 }
 
+/// The callers who waited for a loader that has given up, and the flight if it has no other loader.
+type Abandoned<K, V> = (Waiters<K, V>, Option<Flight<K, V>>);
+
 /// The loads whose result may still be cached. Writing or removing a key ends its flight, so a
 /// slow load cannot bring back an older value.
 pub(crate) struct Flights<K, V> {
@@ -177,12 +180,8 @@ impl<K, V> Flights<K, V> {
         Some(entry.ok()?.remove().0)
     }
 
-    /// Notes that a loader has given up, and returns the callers who were waiting, and the flight if
-    /// that was its last loader. Drop both outside the lock.
-    pub(crate) fn leave(
-        &mut self,
-        flight_id: FlightId,
-    ) -> Option<(Waiters<K, V>, Option<Flight<K, V>>)> {
+    /// Notes that a loader has given up. Drop the result outside the lock.
+    pub(crate) fn leave(&mut self, flight_id: FlightId) -> Option<Abandoned<K, V>> {
         let mut entry = self
             .flights
             .find_entry(flight_id.hash.spread(), |it| it.flight_id == flight_id)

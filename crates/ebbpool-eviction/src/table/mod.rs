@@ -173,14 +173,14 @@ impl<K, V> Table<K, V> {
             .map(|(pin, _)| pin)
     }
 
-    /// Shows `read` the lifetime of a pinned block, if it expires. `read` runs no user code.
+    /// Shows `read` the lifetime of a pinned block that expires. `read` runs no user code.
     pub(crate) fn with_lifetime<R>(
         &self,
-        pin: &Pin<K, V>,
+        block: BlockId,
         read: impl FnOnce(&SharedLifetime) -> R,
-    ) -> Option<R> {
-        let section = pin.header().expires().then(|| self.reader().enter())?;
-        self.lifetimes.get(section.guard(), pin.id().index()).map(read)
+    ) -> R {
+        let section = self.reader().enter();
+        read(self.lifetimes.get(section.guard(), block.index()).expect("the block expires"))
     }
 
     /// With the reader's `record` this is a hit, which marks the block or else sets a hazard pointer.
