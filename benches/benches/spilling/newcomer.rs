@@ -31,10 +31,12 @@ pub(crate) fn waits(table: &mut Table, disk: &Disk) {
         sort.spill(memory, BUDGET).unwrap();
     });
     let acquire = time(|holder, newcomer| {
+        // Spark makes no other task spill, which is as though the holder stayed locked.
+        let mut holder = holder.lock().unwrap();
         thread::scope(|scope| {
             scope.spawn(|| assert_eq!(newcomer.acquire(BUDGET / 2).unwrap(), BUDGET / 2));
             thread::sleep(IDLE);
-            holder.lock().unwrap().shrink(BUDGET);
+            holder.shrink(BUDGET);
         });
     });
     let figures = [("`grow`", grow), ("the spill alone", spill), ("Spark's rule", acquire)];

@@ -2,8 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,8 +21,16 @@ pub type Job = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Hook {
     send: Box<dyn Fn(Job) + Send + Sync>,
+    activity: Arc<Activity>,
+}
+
+#[derive(Default)]
+struct Activity {
     /// How many jobs are running. They never wait for memory, so each will free its thread.
-    running: Arc<AtomicUsize>,
+    running: AtomicUsize,
+    /// Whether a job has stalled, and the hook has not got to any job since. Callers then do their
+    /// work at once, rather than each wait for the same stall.
+    is_stalled: AtomicBool,
 }
 
 enum Progress<F, T> {
@@ -37,11 +45,12 @@ enum Progress<F, T> {
 struct Runner<F, T> {
     progress: Arc<Mutex<Progress<F, T>>>,
     signal: Arc<Signal>,
+    activity: Arc<Activity>,
 }
 
 impl Hook {
     pub(crate) fn new(send: impl Fn(Job) + Send + Sync + 'static) -> Self {
-        Self { send: Box::new(send), running: Arc::default() }
+        Self { send: Box::new(send), activity: Arc::default() }
     }
 
     /// Has the hook run `work`, or runs it here if the hook stalls or `deadline` passes first.
@@ -54,10 +63,16 @@ impl Hook {
         (signal, deadline): (&Arc<Signal>, Duration),
         is_needed: impl Fn() -> bool,
     ) -> Option<T> {
+        if self.activity.is_stalled.load(Relaxed) {
+            return Some(work());
+        }
         let (since, progress) = (Instant::now(), Arc::new(Mutex::new(Progress::Queued(work))));
-        let runner = Runner { progress: progress.clone(), signal: signal.clone() };
-        let running = self.running.clone();
-        (self.send)(Box::new(move || runner.run(&running)));
+        let runner = Runner {
+            progress: progress.clone(),
+            signal: signal.clone(),
+            activity: self.activity.clone(),
+        };
+        (self.send)(Box::new(move || runner.run()));
         let mut is_queued = true;
         loop {
             let to_wake = signal.clone();
@@ -65,11 +80,13 @@ impl Hook {
             signal.notified().await;
 
             let (is_needed, waited) = (is_needed(), since.elapsed());
-            let is_stalled =
-                waited >= STALL && (waited >= deadline || self.running.load(Relaxed) == 0);
+            let is_stalled = waited >= STALL && self.activity.running.load(Relaxed) == 0;
             let mut locked = progress.lock();
             is_queued = matches!(*locked, Progress::Queued(_));
-            if is_queued && is_needed && !is_stalled {
+            if is_queued && is_stalled {
+                // Under the lock, so that this job clears it again when the hook gets to it.
+                self.activity.is_stalled.store(true, Relaxed);
+            } else if is_queued && is_needed && waited < deadline.max(STALL) {
                 continue;
             }
             let taken = std::mem::replace(&mut *locked, Progress::Taken);
@@ -86,15 +103,15 @@ impl Hook {
 }
 
 impl<F, T> Runner<F, T> {
-    fn run(self, running: &AtomicUsize)
+    fn run(self)
     where
         F: FnOnce() -> T,
     {
         let taken = std::mem::replace(&mut *self.progress.lock(), Progress::Taken);
         if let Progress::Queued(work) = taken {
-            running.fetch_add(1, Relaxed);
+            self.activity.running.fetch_add(1, Relaxed);
             let result = catch_unwind(AssertUnwindSafe(work));
-            running.fetch_sub(1, Relaxed);
+            self.activity.running.fetch_sub(1, Relaxed);
             *self.progress.lock() = Progress::Finished(result);
         }
     }
@@ -107,6 +124,7 @@ impl<F, T> Drop for Runner<F, T> {
             Progress::Queued(work) => Progress::Dropped(work),
             other => other,
         };
+        self.activity.is_stalled.store(false, Relaxed);
         drop(progress);
         self.signal.notify();
     }

@@ -122,11 +122,13 @@ pub(crate) struct Want {
     pub(crate) evictable: u64,
     /// Whether this is working memory for a spill, which may pass caps and use earmarks.
     pub(crate) is_scratch: bool,
+    /// Whether an `acquire` waits for its floor. It does not if its own operator has to spill.
+    pub(crate) has_floor: bool,
 }
 
 impl Want {
     pub(crate) fn new(call: Call, claim: Claim) -> Self {
-        Self { call, claim, evictable: u64::MAX, is_scratch: false }
+        Self { call, claim, evictable: u64::MAX, is_scratch: false, has_floor: true }
     }
 
     /// Sets the request against the pool, as though nobody else waited.
@@ -142,7 +144,10 @@ impl Want {
             pool.terms(task, &self.claim)
         };
         if self.is_scratch {
-            (terms.cap, terms.floor) = (task.limit, 0);
+            terms.cap = task.limit;
+        }
+        if !self.has_floor {
+            terms.floor = 0;
         }
         if pool.free < 0 {
             terms.protected = 0;
@@ -177,9 +182,24 @@ impl Want {
     }
 
     /// The most that all tasks together may keep if the request is ever to be granted, with every
-    /// block unpinned. `None` if it is over its cap, or if even an idle pool would not do.
-    pub(crate) fn tolerance(mut self, task: &TaskFigures, pool: &PoolFigures<'_>) -> Option<u64> {
+    /// block unpinned. `None` if it is over its cap, or if even an idle pool would not do. Any
+    /// answer that is `enough` may be too low, which saves work.
+    pub(crate) fn tolerance(
+        mut self,
+        task: &TaskFigures,
+        pool: &PoolFigures<'_>,
+        enough: u64,
+    ) -> Option<u64> {
         (self.evictable, self.claim.last_resort) = (u64::MAX, true);
+        let now = self.need(task, pool);
+        let beside = |held: u64, need: &Need| {
+            let tolerance = i128::from(held) + need.obtainable() - i128::from(now.least);
+            u64::try_from(tolerance).ok().filter(|_| now.excess == 0)
+        };
+        let at_least = beside(pool.load.execution, &now);
+        if pool.free >= 0 && at_least >= Some(enough) {
+            return at_least;
+        }
         let others = pool.load.execution.saturating_sub(task.charge());
         let mut alone = PoolFigures { evicting: 0, ..pool.after_releasing(others) };
         if pool.load.layout.shared {
@@ -189,9 +209,7 @@ impl Want {
                 (alone.load.storage - paid, alone.free + i128::from(paid));
             alone.borrowed = alone.borrowed.saturating_sub(paid);
         }
-        let (now, obtainable) = (self.need(task, pool), self.need(task, &alone).obtainable());
-        let tolerance = i128::from(task.charge()) + obtainable - i128::from(now.least);
-        u64::try_from(tolerance).ok().filter(|_| now.excess == 0)
+        beside(task.charge(), &self.need(task, &alone))
     }
 }
 
@@ -290,6 +308,11 @@ impl Need {
         let there =
             if self.is_partial { self.free.min(self.below_limit) } else { self.obtainable() };
         if self.excess > 0 { self.excess } else { clamp(i128::from(self.least) - there) }
+    }
+
+    /// Whether it would fit, were it not for blocks that it has found pinned.
+    pub(crate) fn lacks_unpins(&self) -> bool {
+        Self { evictable: u64::MAX, ..*self }.can_proceed()
     }
 
     /// Whether all that it could get now would leave its task below the floor.

@@ -34,21 +34,21 @@ impl SpillRequests {
     pub(super) fn attach(memory: &mut Reservation) -> Self {
         assert!(!memory.state.is_operator(), "{memory:?} takes spill requests already");
         let operator = memory.state.make_operator(true);
-        operator.note_thread(Some(ThreadId::current()));
+        operator.note_thread(Some(ThreadId::current()), false);
         Self(operator)
     }
 
-    /// The request that is pending, if any. With none, this is one store and one load.
+    /// The request that is pending, if any. With none, this is two stores and a load.
     #[inline]
     pub fn poll(&mut self) -> Option<SpillRequest<'_>> {
-        self.0.note_thread(Some(ThreadId::current()));
+        self.0.note_thread(Some(ThreadId::current()), true);
         self.0.is_asked().then(|| self.accept())?
     }
 
     /// Waits for a request, on any executor, or returns `None` once the reservation is dropped.
     /// Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<SpillRequest<'_>> {
-        self.0.note_thread(None);
+        self.0.note_thread(None, false);
         loop {
             if let Some(request) = self.accept() {
                 return Some(request);

@@ -19,6 +19,7 @@ use crate::error::Error;
 use crate::lease::{LeaseCell, LeaseMark, LeaseOwner, Leases, Pattern, Window};
 use crate::ledger::{Alert, MAX_BUDGET, Side, Take};
 use crate::need::{Call, TaskFigures, Want};
+use crate::spill::Silence;
 use crate::task_counter::{Flag, Grant};
 use crate::wait_queue::{Awaited, Member, Ticket, WaitQueue};
 
@@ -29,9 +30,10 @@ const FREELY: Take = Take { locked: true, leaving: 0 };
 /// the scan takes.
 const SCAN_DELAY: Duration = Duration::from_micros(4);
 
-/// After this many doublings of its patience, a request takes an operator that spills on its own
-/// thread to be still on the thread that it was last seen on.
-const DOUBLINGS_TO_TRUST_THREADS: u32 = 4;
+/// An operator's [silence](Silence) is long once a request's alarm has rung this often.
+const LONG_SILENCE_RINGS: u32 = 2;
+/// It is very long after this part of the request's deadline, or after this long if that is less.
+const VERY_LONG_SILENCE: (u32, Duration) = (8, Duration::from_secs(3));
 
 pub(super) struct Lock(CachePadded<Mutex<State>>);
 
@@ -50,7 +52,8 @@ pub(super) struct Queued {
     pub(super) awaited: Vec<Arc<Operator>>,
     /// How often its alarm has rung. It rings when its patience ends, and each time that its wait
     /// has doubled since.
-    rings: u32,
+    pub(super) rings: u32,
+    silence: Silence,
     /// How long it will have waited when the alarm next rings.
     next_ring: Duration,
     deadline: Duration,
@@ -128,9 +131,9 @@ impl Locked<'_> {
         if want.call != Call::Admit && task.waiters.fetch_add(1, Relaxed) == 0 {
             _ = task.counter.grant(&engine.ledger, Grant::Flag(Flag::Waiting), FREELY, &mut 0);
         }
-        let (rings, next_ring) = match engine.config.patience {
-            Duration::ZERO => (u32::MAX, deadline),
-            patience => (0, patience.min(deadline)),
+        let (rings, silence, next_ring) = match engine.config.patience {
+            Duration::ZERO => (u32::MAX, Silence::VeryLong, deadline),
+            patience => (0, Silence::Brief, patience.min(deadline)),
         };
         self.queue().enqueue(want, |ticket| Queued {
             task: task.clone(),
@@ -138,6 +141,7 @@ impl Locked<'_> {
             call: want.call,
             awaited: Vec::new(),
             rings,
+            silence,
             next_ring,
             deadline,
             _alarm: engine.alarm(next_ring, move |locked| locked.ring(ticket)),
@@ -168,11 +172,16 @@ impl Locked<'_> {
             return self.end_wait(ticket);
         }
         queued.rings += 1;
+        if waited >= (queued.deadline / VERY_LONG_SILENCE.0).min(VERY_LONG_SILENCE.1) {
+            queued.silence = Silence::VeryLong;
+        } else if queued.rings >= LONG_SILENCE_RINGS {
+            queued.silence = Silence::Long;
+        }
         queued.next_ring = waited.saturating_mul(2).min(queued.deadline);
         queued._alarm = engine.alarm(queued.next_ring - waited, move |locked| locked.ring(ticket));
         // More may be spilled for it now, or an admission may take protected storage.
         if !engine.operators.is_empty() || (queued.call, queued.rings) == (Call::Admit, 1) {
-            self.queue().wake(ticket);
+            self.queue().nudge(ticket);
         }
         self.queue().note_long_wait(ticket);
     }
@@ -303,9 +312,8 @@ impl Member for Queued {
         self.rings > 0
     }
 
-    fn awaited(&self) -> Vec<Awaited> {
-        let trusts_threads = self.rings >= DOUBLINGS_TO_TRUST_THREADS;
-        self.awaited.iter().map(|operator| operator.as_awaited(trusts_threads)).collect()
+    fn awaited(&self, is_async: bool) -> Vec<Awaited> {
+        self.awaited.iter().map(|operator| operator.as_awaited(self.silence, is_async)).collect()
     }
 }
 

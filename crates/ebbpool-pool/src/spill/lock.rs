@@ -49,6 +49,31 @@ pub(super) enum Status {
     Spilling,
 }
 
+/// An operator that may have something to free.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate {
+    pub(super) status: Status,
+    pub(super) bytes: u64,
+    /// What requests have asked of it already.
+    pub(super) asked_bytes: u64,
+    pub(super) spills: u64,
+    /// Its last spill freed nothing, and it has not changed since.
+    pub(super) is_spent: bool,
+    /// It has grown since its last spill.
+    pub(super) has_refilled: bool,
+}
+
+/// How long an operator has left a request unanswered.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Silence {
+    Brief,
+    /// Enough to take it to be on the thread where it last polled for requests.
+    Long,
+    /// Enough to take it to be on the thread where it was last seen at all. With no thread to go by,
+    /// an async request takes it to be waiting if its task is.
+    VeryLong,
+}
+
 /// A spill that has begun. It ends with [`SpillLock::finish_spill`].
 pub(crate) struct Spilling {
     /// `None` for an operator that spills on its own thread.
@@ -58,19 +83,32 @@ pub(crate) struct Spilling {
     pub(crate) is_for_debt: bool,
 }
 
+/// When an operator last spilled below its task's floor, and for how long others leave it alone.
+#[derive(Clone, Copy)]
+struct Backoff {
+    since: Instant,
+    first: Duration,
+    length: Duration,
+}
+
 struct Slot {
     state: State,
     /// The requests that want it spilled: how to wake each, and the bytes that it needs.
     askers: BTreeMap<Ticket, (Arc<Signal>, u64)>,
+    /// What they need together.
+    asked_bytes: u128,
+    /// Left when its own grow fails for want of its own spill: its size then, and the bytes needed.
+    own_turn: Option<(u64, u64)>,
     /// Whether it is to spill for the pool's debt, if there still is any.
     owes_debt: bool,
     /// The operator's own request, while that is in the queue.
     own_request: Option<Arc<Signal>>,
     failure: Option<Failure>,
-    /// How many spills have freed nothing, and the size after the last of them.
-    fruitless: (u64, u64),
-    /// When it last spilled below its task's floor, and for how long others then leave it alone.
-    backoff: Option<(Instant, Duration)>,
+    /// How often it has spilled, its size after the last time, and whether that freed anything.
+    spills: u64,
+    size_after_spill: u64,
+    has_freed: bool,
+    backoff: Option<Backoff>,
     /// Whether it has waited out a deadline for its floor, and has not reached that floor since.
     has_waited_in_vain: bool,
 }
@@ -89,8 +127,9 @@ pub(crate) struct SpillLock<T> {
     is_asked: AtomicBool,
     /// Wakes the owner when it is asked, and when a spill ends.
     pub(crate) owner: Signal,
-    /// Where an operator that spills on its own thread was last seen, or 0.
+    /// Where an operator that spills on its own thread was created or last polled, or 0.
     last_thread: AtomicUsize,
+    has_polled: std::sync::atomic::AtomicBool,
     /// Whether the registry has it by its size. Set under the slot's lock while it is unlocked.
     is_indexed: std::sync::atomic::AtomicBool,
 }
@@ -109,11 +148,15 @@ impl<T> SpillLock<T> {
             owes_debt: false,
             own_request: None,
             failure: None,
-            fruitless: (0, 0),
+            asked_bytes: 0,
+            own_turn: None,
+            spills: 0,
+            size_after_spill: 0,
+            has_freed: true,
             backoff: None,
             has_waited_in_vain: false,
         });
-        let (is_asked, owner, last_thread, is_indexed) = Default::default();
+        let (is_asked, owner, last_thread, has_polled, is_indexed) = Default::default();
         Self {
             id,
             task_id,
@@ -124,6 +167,7 @@ impl<T> SpillLock<T> {
             is_asked,
             owner,
             last_thread,
+            has_polled,
             is_indexed,
         }
     }
@@ -172,7 +216,8 @@ impl<T> SpillLock<T> {
     }
 
     #[inline]
-    pub(crate) fn note_thread(&self, thread: Option<ThreadId>) {
+    pub(crate) fn note_thread(&self, thread: Option<ThreadId>, is_poll: bool) {
+        self.has_polled.store(is_poll, Relaxed);
         self.last_thread.store(thread.map_or(0, |thread| thread.0), Relaxed);
     }
 
@@ -181,9 +226,11 @@ impl<T> SpillLock<T> {
     /// Begins a spill if anybody wants one and the caller can do it. `debt` is the pool's.
     pub(crate) fn start_spill(&self, by: Option<Ticket>, debt: u64) -> Option<Spilling> {
         let mut slot = self.slot.lock();
+        let size_before = self.consumer.lease.size();
         slot.owes_debt &= debt > 0;
+        slot.own_turn.take_if(|&mut (size, _)| size_before < size);
         self.is_asked.store(slot.is_asked(), Relaxed);
-        let (size_before, is_for_debt) = (self.consumer.lease.size(), slot.owes_debt);
+        let is_for_debt = slot.owes_debt;
         if !slot.is_asked() || slot.failure.is_some() || size_before == 0 {
             return None;
         }
@@ -195,7 +242,7 @@ impl<T> SpillLock<T> {
             Some(slot.take_contents(spilling)?)
         };
         // Each request's shortfall has the debt in it.
-        let asked = slot.askers.values().map(|&(_, bytes)| bytes).fold(0, u64::saturating_add);
+        let asked = slot.asked_bytes().saturating_add(slot.own_turn.map_or(0, |(_, bytes)| bytes));
         Some(Spilling { contents, wanted: asked.max(debt), size_before, is_for_debt })
     }
 
@@ -211,13 +258,16 @@ impl<T> SpillLock<T> {
         self.change(contents.map_or(State::Locked(None), State::Unlocked), |slot| {
             slot.clear_requests();
             slot.failure = failure;
-            if size >= size_before {
-                slot.fruitless = (slot.fruitless.0 + 1, size);
+            (slot.spills, slot.size_after_spill) = (slot.spills + 1, size);
+            slot.has_freed = size < size_before;
+            if !slot.has_freed {
                 return;
             }
-            let recent = slot.backoff.filter(|(since, length)| since.elapsed() / 4 < *length);
-            let last = |first| recent.map_or(first, |(_, length)| length).saturating_mul(2);
-            slot.backoff = below_floor.map(|first| (Instant::now(), last(first)));
+            let recent = slot.backoff.filter(|last| last.since.elapsed() / 4 < last.length);
+            slot.backoff = below_floor.map(|first| {
+                let length = recent.map_or(first, |last| last.length).saturating_mul(2);
+                Backoff { since: Instant::now(), first, length }
+            });
             slot.has_waited_in_vain &= below_floor.is_some();
         });
     }
@@ -241,9 +291,7 @@ impl<T> SpillLock<T> {
 
     // The side of requests.
 
-    /// The bytes that a spill might free, if any, for a request that first saw the operator after
-    /// `fruitless` spills that freed nothing.
-    pub(super) fn status(&self, fruitless: Option<u64>) -> Option<(Status, u64)> {
+    pub(super) fn candidate(&self) -> Option<Candidate> {
         let slot = self.slot.lock();
         let size = self.consumer.lease.size();
         let (status, bytes) = match slot.state {
@@ -253,17 +301,27 @@ impl<T> SpillLock<T> {
             State::Spilling { size_before, .. } => (Status::Spilling, size.max(size_before)),
             State::Closed => return None,
         };
-        let is_spent =
-            fruitless.is_some_and(|seen| slot.fruitless.0 > seen && slot.fruitless.1 == size);
-        (bytes > 0 && !is_spent && slot.failure.is_none()).then_some((status, bytes))
+        (bytes > 0 && slot.failure.is_none()).then(|| Candidate {
+            status,
+            bytes,
+            asked_bytes: slot.asked_bytes(),
+            spills: slot.spills,
+            is_spent: !slot.has_freed && size == slot.size_after_spill,
+            has_refilled: size > slot.size_after_spill,
+        })
     }
 
-    pub(super) fn fruitless_spills(&self) -> u64 {
-        self.slot.lock().fruitless.0
+    /// Whether it has just written a small run. With `is_brief`, only the first two doublings count.
+    pub(super) fn is_backing_off(&self, is_brief: bool) -> bool {
+        self.slot.lock().backoff.is_some_and(|Backoff { since, first, length }| {
+            since.elapsed() < if is_brief { length.min(first.saturating_mul(4)) } else { length }
+        })
     }
 
-    pub(super) fn is_backing_off(&self) -> bool {
-        self.slot.lock().backoff.is_some_and(|(since, length)| since.elapsed() < length)
+    /// Lets the owner find, by polling, the spill that its own grow has just failed for.
+    pub(super) fn note_own_turn(&self, bytes: u64) {
+        self.slot.lock().own_turn = Some((self.consumer.lease.size(), bytes));
+        self.is_asked.store(true, Relaxed);
     }
 
     /// Whether its own request should wait for its task's floor. One wait that `has_ended` at the
@@ -283,9 +341,13 @@ impl<T> SpillLock<T> {
             State::Unlocked(_) => false,
             State::Locked(_) | State::Spilling { .. } => true,
         };
-        let was_asked = slot.is_asked();
+        let was_asked = !slot.askers.is_empty() || slot.owes_debt;
         match asker {
-            Some((ticket, signal)) => drop(slot.askers.insert(ticket, (signal.clone(), bytes))),
+            Some((ticket, signal)) => {
+                slot.remove_asker(ticket);
+                slot.asked_bytes += u128::from(bytes);
+                slot.askers.insert(ticket, (signal.clone(), bytes));
+            }
             None => slot.owes_debt = true,
         }
         self.is_asked.store(true, Relaxed);
@@ -298,9 +360,13 @@ impl<T> SpillLock<T> {
         is_busy
     }
 
+    pub(super) fn is_asked_by(&self, ticket: Ticket) -> bool {
+        self.slot.lock().askers.contains_key(&ticket)
+    }
+
     pub(super) fn withdraw(&self, ticket: Ticket) {
         let mut slot = self.slot.lock();
-        slot.askers.remove(&ticket);
+        slot.remove_asker(ticket);
         self.is_asked.store(slot.is_asked(), Relaxed);
     }
 
@@ -313,27 +379,33 @@ impl<T> SpillLock<T> {
     }
 
     /// The operator, for the search for deadlocks. One that spills on its own thread may have moved
-    /// since it was last seen, so that thread counts only if the caller `trusts_last_thread`.
-    pub(crate) fn as_awaited(&self, trusts_last_thread: bool) -> Awaited {
-        let last_thread = Some(ThreadId(self.last_thread.load(Relaxed)));
-        let (thread, bytes) = match self.status(None) {
-            Some((Status::Locked(None), bytes)) if self.spills_on_own_thread => {
-                (last_thread.filter(|_| trusts_last_thread), bytes)
+    /// since it was last seen, and an async guard has no thread, so those count only after a silence.
+    pub(crate) fn as_awaited(&self, silence: Silence, is_async: bool) -> Awaited {
+        let (status, bytes) =
+            self.candidate().map_or((Status::Idle, 0), |it| (it.status, it.bytes));
+        let enough = if self.has_polled.load(Relaxed) { Silence::Long } else { Silence::VeryLong };
+        let thread = match status {
+            Status::Locked(None) if self.spills_on_own_thread && silence >= enough => {
+                Some(ThreadId(self.last_thread.load(Relaxed)))
             }
-            Some((Status::Locked(thread), bytes)) => (thread, bytes),
-            status => (None, status.map_or(0, |(_, bytes)| bytes)),
+            Status::Locked(thread) => thread,
+            Status::Idle | Status::Spilling => None,
         };
-        Awaited { operator: self.id, task: self.task_id, bytes, thread }
+        let waits_with_task =
+            is_async && status == Status::Locked(None) && silence == Silence::VeryLong;
+        Awaited { operator: self.id, task: self.task_id, bytes, thread, waits_with_task }
     }
 
     // The registry's side.
 
-    /// Its size, if it is unlocked: that stays true until [`take_indexed`](Self::take_indexed).
-    pub(super) fn index(&self) -> Option<u64> {
+    /// Its size and whether it [is spent](Candidate::is_spent), if it is unlocked. Those stay true
+    /// until [`take_indexed`](Self::take_indexed).
+    pub(super) fn index(&self) -> Option<(u64, bool)> {
         let slot = self.slot.lock();
-        let is_unlocked = matches!(slot.state, State::Unlocked(_));
+        let (is_unlocked, size) =
+            (matches!(slot.state, State::Unlocked(_)), self.consumer.lease.size());
         self.is_indexed.store(is_unlocked, Relaxed);
-        is_unlocked.then(|| self.consumer.lease.size())
+        is_unlocked.then_some((size, !slot.has_freed && size == slot.size_after_spill))
     }
 
     /// For whoever has just taken the contents.
@@ -367,12 +439,20 @@ impl<T> SpillLock<T> {
 
 impl Slot {
     fn is_asked(&self) -> bool {
-        !self.askers.is_empty() || self.owes_debt
+        !self.askers.is_empty() || self.owes_debt || self.own_turn.is_some()
+    }
+
+    fn asked_bytes(&self) -> u64 {
+        self.asked_bytes.try_into().unwrap_or(u64::MAX)
+    }
+
+    fn remove_asker(&mut self, ticket: Ticket) {
+        self.asked_bytes -= self.askers.remove(&ticket).map_or(0, |(_, bytes)| bytes.into());
     }
 
     fn clear_requests(&mut self) {
         self.askers.clear();
-        self.owes_debt = false;
+        (self.asked_bytes, self.owes_debt, self.own_turn) = (0, false, None);
     }
 
     fn take_contents(&mut self, state: State) -> Option<Box<dyn Contents>> {

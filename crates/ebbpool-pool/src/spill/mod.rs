@@ -8,6 +8,6 @@ mod lock;
 mod registry;
 mod victims;
 
-pub(crate) use lock::{Contents, Failure, SpillLock, Spilling};
+pub(crate) use lock::{Contents, Failure, Silence, SpillLock, Spilling};
 pub(crate) use registry::{Rank, Ranked, Registry};
-pub(crate) use victims::{Found, Scope, Shortfall, VictimSearch};
+pub(crate) use victims::{Found, Round, Scope, Shortfall, VictimSearch};

@@ -72,6 +72,8 @@ pub(super) struct Operators<T> {
     by_id: BTreeMap<u64, (Arc<SpillLock<T>>, u64)>,
     /// The size and the id of those that have stayed unlocked.
     by_size: BTreeSet<(u64, u64)>,
+    /// The same for those whose last spill freed nothing, so that searches do not keep passing them.
+    spent: BTreeSet<(u64, u64)>,
     /// The ids of the rest.
     changed: BTreeSet<u64>,
 }
@@ -91,12 +93,15 @@ impl<T: Ranked> Registry<T> {
         let entry = by_id.entry(operator.task_id).or_insert_with(|| {
             task.rank().0.store(UNRANKED, Relaxed);
             by_rank.insert((UNRANKED, operator.task_id));
-            let (by_id, by_size, changed) = Default::default();
-            let operators = Operators { by_id, by_size, changed };
+            let (by_id, by_size, spent, changed) = Default::default();
+            let operators = Operators { by_id, by_size, spent, changed };
             Entry { task: operator.task.clone(), rank: UNRANKED, operators }
         });
         entry.operators.by_id.insert(operator.id, (operator.clone(), 0));
         entry.operators.changed.insert(operator.id);
+        if entry.rank == 0 {
+            self.grown.push(operator.task_id);
+        }
         self.len.store(by_id.len(), Relaxed);
     }
 
@@ -125,6 +130,9 @@ impl<T: Ranked> Registry<T> {
             && let Some(entry) = self.tasks.lock().by_id.get_mut(&operator.task_id)
         {
             entry.operators.unindex(operator.id);
+            if entry.rank == 0 {
+                self.grown.push(operator.task_id);
+            }
         }
     }
 
@@ -165,7 +173,13 @@ impl<T: Ranked> Registry<T> {
             match tasks.rerank(id, &mut seen) {
                 // It has shrunk, and will come up again in its turn.
                 Some((figures, _)) if figures.per_weight(figures.held) < bound => continue,
-                Some((figures, operators)) => visit(&figures, operators)?,
+                Some((figures, operators)) => {
+                    visit(&figures, operators)?;
+                    // It is of no use to any search until one of its operators is locked.
+                    if operators.are_empty() {
+                        tasks.set_rank(id, 0);
+                    }
+                }
                 None => {}
             }
             ceiling = Excluded((bound, id));
@@ -181,8 +195,7 @@ impl<T: Ranked> Tasks<T> {
         id: u64,
         seen: &mut Vec<Arc<T>>,
     ) -> Option<(TaskFigures, &mut Operators<T>)> {
-        let entry = self.by_id.get_mut(&id)?;
-        let task = entry.task.upgrade()?;
+        let task = self.by_id.get(&id)?.task.upgrade()?;
         let mut figures = task.counter().figures();
         loop {
             task.rank().0.store(figures.per_weight(figures.held), Relaxed);
@@ -193,39 +206,51 @@ impl<T: Ranked> Tasks<T> {
             }
         }
         seen.push(task);
-        let rank = figures.per_weight(figures.held);
+        Some((figures, &mut self.set_rank(id, figures.per_weight(figures.held))?.operators))
+    }
+
+    fn set_rank(&mut self, id: u64, rank: u64) -> Option<&mut Entry<T>> {
+        let entry = self.by_id.get_mut(&id)?;
         if rank != entry.rank {
             self.by_rank.remove(&(std::mem::replace(&mut entry.rank, rank), id));
             self.by_rank.insert((rank, id));
         }
-        Some((figures, &mut entry.operators))
+        Some(entry)
     }
 }
 
 impl<T> Operators<T> {
     /// The idle operators and then the busy ones. Among each, the smallest that covers `bytes`
-    /// comes first, and the largest of those that do not.
+    /// comes first, then the largest of those that do not, and those that are spent come last.
     pub(super) fn best_for(&mut self, bytes: u64) -> impl Iterator<Item = &Arc<SpillLock<T>>> {
         let mut busy = Vec::new();
         self.changed.retain(|&id| {
             let (operator, indexed) = self.by_id.get_mut(&id).expect("a changed id is listed");
-            let Some(size) = operator.index() else {
+            let Some((size, is_spent)) = operator.index() else {
                 busy.push((operator.consumer.lease.size(), id));
                 return true;
             };
             *indexed = size;
-            self.by_size.insert((size, id));
+            if is_spent { &mut self.spent } else { &mut self.by_size }.insert((size, id));
             false
         });
         busy.sort_by_key(|&(size, _)| if size >= bytes { (0, size) } else { (1, u64::MAX - size) });
         let covering = self.by_size.range((bytes.max(1), 0)..);
         let smaller = self.by_size.range((1, 0)..(bytes.max(1), 0)).rev();
-        covering.chain(smaller).copied().chain(busy).map(|(_, id)| &self.by_id[&id].0)
+        let idle = covering.chain(smaller).chain(self.spent.iter().rev()).copied();
+        idle.chain(busy).map(|(_, id)| &self.by_id[&id].0)
+    }
+
+    fn are_empty(&self) -> bool {
+        self.changed.is_empty()
+            && self.spent.is_empty()
+            && self.by_size.last().is_none_or(|&(size, _)| size == 0)
     }
 
     fn unindex(&mut self, id: u64) {
         if let Some(&(_, size)) = self.by_id.get(&id) {
             self.by_size.remove(&(size, id));
+            self.spent.remove(&(size, id));
             self.changed.insert(id);
         }
     }

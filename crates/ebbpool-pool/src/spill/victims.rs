@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ebbpool_policy::Claim;
 use ebbpool_sync::{Signal, ThreadId};
 
-use super::lock::Status;
+use super::lock::{Candidate, Status};
 use super::registry::Operators;
 use super::{Ranked, Registry, SpillLock};
 use crate::need::{Call, Need, PoolFigures, TaskFigures, Want};
@@ -32,6 +32,15 @@ pub(crate) enum Scope {
     LastChance,
 }
 
+/// How far a request's wait has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Round {
+    /// Its alarm rings when its patience ends, and each time that its wait has doubled since.
+    AfterRings(u32),
+    /// It is about to fail.
+    Last,
+}
+
 /// A request that is short of memory.
 pub(crate) struct Shortfall<'a, T> {
     pub(crate) want: &'a Want,
@@ -39,8 +48,7 @@ pub(crate) struct Shortfall<'a, T> {
     pub(crate) task: TaskFigures,
     pub(crate) pool: PoolFigures<'a>,
     pub(crate) scope: Scope,
-    /// Whether busy operators still have time to answer.
-    pub(crate) is_patient: bool,
+    pub(crate) round: Round,
     pub(crate) has_slept: bool,
     pub(crate) asker: (Ticket, &'a Arc<Signal>),
     /// The thread that it blocks, and with it any guard that the thread has.
@@ -66,12 +74,20 @@ pub(crate) enum Found<T> {
 
 /// One request's dealings with spillable operators.
 pub(crate) struct VictimSearch<T> {
-    /// Each that it has asked, by id, with the count of its fruitless spills before that.
-    asked: BTreeMap<u64, (Arc<SpillLock<T>>, u64)>,
+    /// By their ids.
+    asked: BTreeMap<u64, Asked<T>>,
     /// The busy operators that the last search is waiting for.
     awaited: Vec<Arc<SpillLock<T>>>,
-    /// What its task could spill has been added up since it last slept or a spill freed nothing.
-    has_hope: bool,
+    /// How much more its task can spill than it is over its cap, at least, if that is known.
+    margin: Option<u64>,
+}
+
+struct Asked<T> {
+    operator: Arc<SpillLock<T>>,
+    /// Its count of spills when the request first asked it, and when it first did so in `round`.
+    spills_at_first: u64,
+    spills_in_round: u64,
+    round: Round,
 }
 
 /// What a walk through the registry has come across.
@@ -93,7 +109,7 @@ impl<T> Candidates<T> {
     fn add(
         &mut self,
         operator: &Arc<SpillLock<T>>,
-        (status, bytes): (Status, u64),
+        Candidate { status, bytes, .. }: Candidate,
     ) -> ControlFlow<()> {
         if status == Status::Idle {
             self.idle = Some(operator.clone());
@@ -120,33 +136,37 @@ impl<T> Candidates<T> {
 
 impl<T: Ranked> VictimSearch<T> {
     pub(crate) fn new() -> Self {
-        Self { asked: BTreeMap::new(), awaited: Vec::new(), has_hope: false }
+        Self { asked: BTreeMap::new(), awaited: Vec::new(), margin: None }
     }
 
     pub(crate) fn awaited(&self) -> &[Arc<SpillLock<T>>] {
         &self.awaited
     }
 
-    /// For when what operators could spill may have fallen.
-    pub(crate) fn doubt(&mut self) {
-        self.has_hope = false;
+    /// For when what operators could spill may have fallen by `bytes`.
+    pub(crate) fn doubt(&mut self, bytes: u64) {
+        self.margin = self.margin.and_then(|margin| margin.checked_sub(bytes));
     }
 
     pub(crate) fn find(&mut self, registry: &Registry<T>, short: &Shortfall<'_, T>) -> Found<T> {
         let Shortfall { need, scope, own, asker, .. } = *short;
         let (bytes, is_grow) = (need.shortfall().max(1), short.want.call == Call::Grow);
         let debt = u64::try_from(-short.pool.free).unwrap_or(0);
-        let own = own.filter(|_| is_grow);
+        let own = own.filter(|own| is_grow || own.spills_on_own_thread);
         let own_is_asked = own.is_some_and(|own| own.set_own_request(Some(asker.1.clone()), debt));
-        let own = own.and_then(|own| Some((own, self.status(own)?)));
-        let own_bytes = own.map_or(0, |(_, (_, bytes))| bytes);
-        if need.excess > 0 && !self.has_hope && !self.can_reach_cap(registry, short, own_bytes) {
-            return Found::Hopeless;
+        let own = own.and_then(|own| Some((own, self.candidate(own)?)));
+        let own_bytes = own.map_or(0, |(_, own)| own.bytes);
+        if need.excess == 0 {
+            self.margin = None;
+        } else if self.margin.is_none() {
+            let Some(margin) = self.margin_over_cap(registry, short, own_bytes) else {
+                return Found::Hopeless;
+            };
+            self.margin = Some(margin);
         }
-        self.has_hope = need.excess > 0;
 
         self.awaited.clear();
-        let mut candidates = Candidates::new(bytes, short.is_patient);
+        let mut candidates = Candidates::new(bytes, short.is_patient());
         // Getting within its own cap overtakes nobody.
         let is_in_turn = !need.is_held_back || need.excess > 0;
         let may_spill = match scope {
@@ -158,7 +178,7 @@ impl<T: Ranked> VictimSearch<T> {
             _ = self.walk(registry, short, own_bytes > 0, &mut candidates);
         }
         let mut expects_spill = scope < Scope::LastChance
-            && (candidates.spilling > 0 || (short.is_patient && !candidates.busy.is_empty()));
+            && (candidates.spilling > 0 || (short.is_patient() && !candidates.busy.is_empty()));
         for victim in candidates.into_victims() {
             if !self.ask(&victim, short, bytes) {
                 return Found::Victim(victim);
@@ -166,16 +186,21 @@ impl<T: Ranked> VictimSearch<T> {
             self.awaited.push(victim);
         }
 
-        if let Some((own, (status, _))) = own {
+        if let Some((own, Candidate { status, .. })) = own {
             let is_last = scope == Scope::LastChance;
             let waits = need.is_below_floor()
                 && own.waits_for_floor(is_last && short.has_slept)
                 && !is_last;
             // An operator that has been asked to spill must not keep its askers waiting.
-            if own_is_asked || status == Status::Spilling || (may_spill && !expects_spill && !waits)
+            if own_is_asked
+                || status == Status::Spilling
+                || (is_grow && may_spill && !expects_spill && !waits)
             {
                 match status {
-                    Status::Locked(_) => return Found::OwnTurn,
+                    Status::Locked(_) => {
+                        own.spills_on_own_thread.then(|| own.note_own_turn(bytes));
+                        return Found::OwnTurn;
+                    }
                     _ if !self.ask(own, short, bytes) => return Found::Victim(own.clone()),
                     _ => self.awaited.push(own.clone()),
                 }
@@ -187,7 +212,7 @@ impl<T: Ranked> VictimSearch<T> {
 
     /// Takes back all that the request has asked.
     pub(crate) fn withdraw(&self, ticket: Ticket, own: Option<&Arc<SpillLock<T>>>) {
-        self.asked.values().for_each(|(operator, _)| operator.withdraw(ticket));
+        self.asked.values().for_each(|asked| asked.operator.withdraw(ticket));
         own.inspect(|own| _ = own.set_own_request(None, 0));
     }
 
@@ -202,14 +227,15 @@ impl<T: Ranked> VictimSearch<T> {
         let Shortfall { need, task, pool, scope, .. } = *short;
         let mut visit = |operators: &mut Operators<T>| {
             for operator in operators.best_for(candidates.bytes).filter(|it| !short.is_own(it)) {
-                match self.status(operator) {
-                    // It cannot answer, but the search for deadlocks has to know of it.
-                    Some((status, _)) if short.blocks(status) => {
-                        self.awaited.push(operator.clone())
-                    }
-                    Some(_) if scope == Scope::Anybody && operator.is_backing_off() => {}
-                    Some(status) => candidates.add(operator, status)?,
-                    None => {}
+                let Some(candidate) = self.candidate(operator) else { continue };
+                let is_taken = candidate.status != Status::Idle
+                    && candidate.asked_bytes >= candidate.bytes
+                    && !operator.is_asked_by(short.asker.0);
+                if short.blocks(candidate.status) || (is_taken && need.excess == 0) {
+                    // It has nothing for this request, but the search for deadlocks has to know of it.
+                    self.awaited.push(operator.clone());
+                } else if !self.is_too_soon(operator, &candidate, short) {
+                    candidates.add(operator, candidate)?;
                 }
             }
             Continue(())
@@ -238,39 +264,81 @@ impl<T: Ranked> VictimSearch<T> {
         })
     }
 
-    /// Whether the task's operators together hold as much as it is over its cap.
-    fn can_reach_cap(
+    /// Whether spilling the operator again would only make it write one small run after another.
+    fn is_too_soon(
+        &self,
+        operator: &SpillLock<T>,
+        now: &Candidate,
+        short: &Shortfall<'_, T>,
+    ) -> bool {
+        let Shortfall { need, scope, round, .. } = *short;
+        let asked = self.asked.get(&operator.id).filter(|asked| asked.round == round);
+        let is_again = now.has_refilled && asked.is_some_and(|it| now.spills > it.spills_in_round);
+        let is_worth_it = match round {
+            Round::Last => now.bytes >= need.shortfall(),
+            // A request with no patience at all has no rounds.
+            Round::AfterRings(u32::MAX) => true,
+            Round::AfterRings(_) => {
+                need.excess > 0 || now.bytes >= need.shortfall().min(need.terms.floor)
+            }
+        };
+        // Two operators that wait for their floors would only pass the same few bytes to and fro.
+        let is_brief = !(short.own.is_some() && need.is_below_floor());
+        (is_again && !is_worth_it) || (scope == Scope::Anybody && operator.is_backing_off(is_brief))
+    }
+
+    /// How much more the task's operators hold than it is over its cap, at least, if any more.
+    fn margin_over_cap(
         &self,
         registry: &Registry<T>,
         short: &Shortfall<'_, T>,
         own_bytes: u64,
-    ) -> bool {
+    ) -> Option<u64> {
         let mut sum = own_bytes;
         _ = registry.visit_task(short.task.id, |operators| {
             let others = operators.best_for(u64::MAX).filter(|operator| !short.is_own(operator));
-            for (status, bytes) in others.filter_map(|operator| self.status(operator)) {
-                sum += if short.blocks(status) { 0 } else { bytes };
-                if sum >= short.need.excess {
+            for other in others.filter_map(|operator| self.candidate(operator)) {
+                sum += if short.blocks(other.status) { 0 } else { other.bytes };
+                // With room to spare, so that a spill that frees nothing rarely needs a new sum.
+                if sum / 2 >= short.need.excess {
                     return Break(());
                 }
             }
             Continue(())
         });
-        sum >= short.need.excess
+        sum.checked_sub(short.need.excess)
     }
 
-    fn status(&self, operator: &SpillLock<T>) -> Option<(Status, u64)> {
-        operator.status(self.asked.get(&operator.id).map(|&(_, fruitless)| fruitless))
+    /// Leaves out an operator that has freed nothing for this request, and has not changed since.
+    fn candidate(&self, operator: &SpillLock<T>) -> Option<Candidate> {
+        let asked = self.asked.get(&operator.id);
+        let is_tried =
+            |it: &Candidate| asked.is_some_and(|asked| it.spills > asked.spills_at_first);
+        operator.candidate().filter(|candidate| !(candidate.is_spent && is_tried(candidate)))
     }
 
     fn ask(&mut self, operator: &Arc<SpillLock<T>>, short: &Shortfall<'_, T>, bytes: u64) -> bool {
-        let first_time = || (operator.clone(), operator.fruitless_spills());
-        self.asked.entry(operator.id).or_insert_with(first_time);
+        let (spills, round) = (operator.candidate().map_or(0, |it| it.spills), short.round);
+        let first = || Asked {
+            operator: operator.clone(),
+            spills_at_first: spills,
+            spills_in_round: spills,
+            round,
+        };
+        let asked = self.asked.entry(operator.id).or_insert_with(first);
+        if std::mem::replace(&mut asked.round, round) != round {
+            asked.spills_in_round = spills;
+        }
         operator.ask(Some(short.asker), bytes)
     }
 }
 
 impl<T> Shortfall<'_, T> {
+    /// Whether busy operators still have time to answer.
+    fn is_patient(&self) -> bool {
+        self.round == Round::AfterRings(0)
+    }
+
     fn is_own(&self, operator: &Arc<SpillLock<T>>) -> bool {
         self.own.is_some_and(|own| Arc::ptr_eq(own, operator))
     }
@@ -288,7 +356,8 @@ impl<T: Ranked> Registry<T> {
         _ = self.visit_above(0, |_, operators| {
             let mut operators = operators.best_for(debt);
             operators.try_for_each(|it| {
-                it.status(Some(0)).map_or(Continue(()), |status| candidates.add(it, status))
+                let candidate = it.candidate().filter(|candidate| !candidate.is_spent);
+                candidate.map_or(Continue(()), |candidate| candidates.add(it, candidate))
             })
         });
         candidates.into_victims().find(|victim| !victim.ask(None, debt))

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbpool_sync::ThreadId;
 
 use super::Ticket;
-use crate::need::TaskFigures;
+use crate::need::{TaskFigures, Want};
 
 /// A busy operator that has been asked to spill.
 #[derive(Debug, Clone, Copy)]
@@ -18,18 +18,30 @@ pub(crate) struct Awaited {
     pub(crate) bytes: u64,
     /// The thread that has to run before it can spill, if there is one and it is known.
     pub(crate) thread: Option<ThreadId>,
+    /// Whether it is taken to be held up for as long as any request of its task is.
+    pub(crate) waits_with_task: bool,
 }
 
 /// A waiter that is short of memory.
 pub(super) struct Short {
     pub(super) ticket: Ticket,
+    pub(super) want: Want,
     pub(super) task: TaskFigures,
     pub(super) thread: Option<ThreadId>,
     pub(super) awaited: Vec<Awaited>,
-    /// See [`Want::tolerance`](crate::need::Want::tolerance).
+    /// See [`Want::tolerance`].
     pub(super) tolerance: Option<u64>,
     /// If so, only a spill of its own task can help it.
     pub(super) is_over_cap: bool,
+}
+
+impl Short {
+    pub(super) fn keeps_at_most(&self) -> u64 {
+        self.awaited
+            .iter()
+            .map(|operator| operator.bytes)
+            .fold(self.task.charge(), u64::saturating_add)
+    }
 }
 
 /// What the task of each is charged. It counts as waiting even if another of its threads is
@@ -40,14 +52,6 @@ pub(super) fn waiting_tasks(waiters: &[Short]) -> BTreeMap<u64, u64> {
 
 /// The sleepers to tell, so that the rest can go on once those have let go.
 pub(super) fn victims(mut sleepers: Vec<Short>) -> Vec<Ticket> {
-    // The usual case: each could be served even if all the others kept what they hold.
-    let held = sleepers
-        .iter()
-        .flat_map(|it| it.awaited.iter().map(|it| it.bytes).chain([it.task.charge()]));
-    let at_most = Some(held.fold(0, u64::saturating_add));
-    if sleepers.iter().all(|sleeper| sleeper.tolerance >= at_most) {
-        return Vec::new();
-    }
     sleepers.sort_by_key(|sleeper| sleeper.tolerance);
     let mut waiting = waiting_tasks(&sleepers);
     let mut victims = Vec::new();
@@ -68,7 +72,11 @@ fn reduce(sleepers: &mut Vec<Short>, waiting: &mut BTreeMap<u64, u64>) -> u64 {
     loop {
         let before = sleepers.len();
         let threads: BTreeSet<_> = sleepers.iter().filter_map(|sleeper| sleeper.thread).collect();
-        let is_stuck = |operator: &Awaited| operator.thread.is_some_and(|it| threads.contains(&it));
+        let tasks: BTreeSet<_> = waiting.keys().copied().collect();
+        let is_stuck = |operator: &Awaited| {
+            operator.thread.is_some_and(|thread| threads.contains(&thread))
+                || (operator.waits_with_task && tasks.contains(&operator.task))
+        };
 
         // A waiting task can still spill, and a running one cannot free what a sleeper has locked.
         let mut kept = waiting.clone();

@@ -5,9 +5,11 @@ use super::priority::{First, Heir, Lack, Priority};
 use super::{Member, State, Ticket, WaitQueue, Waiter};
 use crate::need::{Call, Need, PoolFigures, TaskFigures, Want};
 
-/// How many waiters one dispatch pays for looking at. A longer queue is looked through only every
-/// so many dispatches, so that no event costs in proportion to its length.
-const SCAN_ALLOWANCE: usize = 32;
+/// Every dispatch looks at every waiter of a queue that is no longer than this.
+const SHORT_QUEUE: usize = 32;
+/// A longer one is looked through once in every so many dispatches, one for this many waiters, so
+/// that no event costs in proportion to its length.
+const WAITERS_FOR_A_DISPATCH: usize = 2;
 
 impl<M: Member> WaitQueue<M> {
     /// What a request can have, given those who wait. `in_hand` are bytes evicted for it.
@@ -34,9 +36,9 @@ impl<M: Member> WaitQueue<M> {
         let lends =
             || self.need_of(oldest.ticket, &Priority::default(), &repaid, 0).grant().is_none();
         let kept = match oldest.lacks {
-            Lack::Release | Lack::Loans if borrows && lends() => 0,
+            Lack::Release | Lack::Unpins | Lack::Loans if borrows && lends() => 0,
             Lack::Loans => self.earmarks.spare(pool.free),
-            Lack::Release | Lack::Eviction => oldest.need.usable(),
+            Lack::Release | Lack::Unpins | Lack::Eviction => oldest.need.usable(),
         };
         self.earmarks.total() + kept
     }
@@ -45,8 +47,8 @@ impl<M: Member> WaitQueue<M> {
     /// `false` it has put off looking at the rest, and the caller has to [`owe_scan`](Self::owe_scan)
     /// and dispatch again soon.
     pub(crate) fn dispatch(&mut self, pool: &PoolFigures<'_>) -> bool {
-        self.scan_debt = self.scan_debt.saturating_sub(SCAN_ALLOWANCE);
-        let scans = self.scan_debt == 0;
+        self.scan_debt = self.scan_debt.saturating_sub(WAITERS_FOR_A_DISPATCH);
+        let scans = self.scan_debt == 0 || self.len() <= SHORT_QUEUE;
         if scans {
             self.scan(pool);
         } else {
@@ -64,17 +66,15 @@ impl<M: Member> WaitQueue<M> {
     fn scan(&mut self, pool: &PoolFigures<'_>) {
         let pool = self.serve_in_order(pool);
         self.scan_debt = self.len();
-        if let Some(is_above_share) = self.spillable.take() {
-            let may_spill = |it: &Waiter<M>| {
-                it.member.is_impatient() || is_above_share && it.want.call == Call::Grow
-            };
-            let tickets =
-                self.waiters.iter().filter(|(_, it)| may_spill(it)).map(|(&ticket, _)| ticket);
-            tickets.collect::<Vec<_>>().into_iter().for_each(|ticket| self.wake(ticket));
-        }
+        self.offer_spillable();
         loop {
-            let mut short = self.unserved(&pool);
-            self.heir = self.line.first().and_then(|&oldest| Heir::of(oldest, &short, &self.loans));
+            let (mut short, at_most) = self.unserved(&pool);
+            // Usually each could be served even if all the others kept what they hold.
+            let are_independent = short.iter().all(|it| it.tolerance >= Some(at_most));
+            self.heir = self
+                .line
+                .first()
+                .and_then(|&oldest| Heir::of(oldest, &short, are_independent, &self.loans));
             let (mut priority, mut has_changed) = (self.priority(&pool), false);
             for waiter in &short {
                 if self.review(waiter.ticket, &priority, &pool) {
@@ -83,38 +83,56 @@ impl<M: Member> WaitQueue<M> {
             }
             // Another may be the heir now, and be served as such.
             if !has_changed {
-                short.retain(|it| matches!(self.waiters[&it.ticket].state, State::Asleep(_)));
+                short.retain(|it| {
+                    !are_independent && matches!(self.waiters[&it.ticket].state, State::Asleep(_))
+                });
                 return self.report_deadlocks(short);
             }
         }
     }
 
-    fn unserved(&self, pool: &PoolFigures<'_>) -> Vec<Short> {
-        let unserved =
-            self.waiters.iter().filter_map(|(&ticket, Waiter { member, want, state })| {
-                let (thread, is_over_cap) = match *state {
-                    State::Served => return None,
-                    State::Asleep(sleep) => (sleep.thread, sleep.excess > 0),
-                    State::Awake | State::Deadlocked => (None, false),
-                };
-                let (task, awaited) = (member.task(), member.awaited());
-                Some(Short {
-                    ticket,
-                    task,
-                    thread,
-                    awaited,
-                    tolerance: want.tolerance(&task, pool),
-                    is_over_cap,
-                })
+    /// Has the oldest waiters that may make a task spill look again. In a long queue, the rest do so
+    /// when their wait next doubles.
+    fn offer_spillable(&mut self) {
+        let Some(is_above_share) = self.spillable.take() else { return };
+        let may_spill = self.waiters.iter().filter(|(_, Waiter { member, want, state })| {
+            !matches!(state, State::Served)
+                && (member.is_impatient() || (is_above_share && want.call == Call::Grow))
+        });
+        self.woken.extend(may_spill.map(|(&ticket, _)| ticket).take(SHORT_QUEUE));
+    }
+
+    /// The waiters that are short of memory, and no less than all that they keep from each other.
+    fn unserved(&self, pool: &PoolFigures<'_>) -> (Vec<Short>, u64) {
+        let mut unserved = Vec::with_capacity(self.len());
+        for (&ticket, Waiter { member, want, state }) in &self.waiters {
+            let (thread, is_over_cap) = match *state {
+                State::Served => continue,
+                State::Asleep(sleep) => (sleep.thread, sleep.excess > 0),
+                State::Awake | State::Deadlocked => (None, false),
+            };
+            let (task, awaited) = (member.task(), member.awaited(thread.is_none()));
+            unserved.push(Short {
+                ticket,
+                want: *want,
+                task,
+                thread,
+                awaited,
+                tolerance: None,
+                is_over_cap,
             });
-        unserved.collect()
+        }
+        let at_most = unserved.iter().map(Short::keeps_at_most).fold(0, u64::saturating_add);
+        unserved
+            .iter_mut()
+            .for_each(|it| it.tolerance = it.want.tolerance(&it.task, pool, at_most));
+        (unserved, at_most)
     }
 
     /// Rule 4.
     fn report_deadlocks(&mut self, sleepers: Vec<Short>) {
         for ticket in deadlock::victims(sleepers) {
-            self.set_state(ticket, State::Deadlocked);
-            self.wake(ticket);
+            self.wake(ticket, State::Deadlocked);
         }
     }
 
@@ -140,8 +158,7 @@ impl<M: Member> WaitQueue<M> {
             self.set_in_line(ticket, false);
             self.earmarks.set(ticket, need.usable());
             self.note_grant(Some(ticket), self.waiters[&ticket].member.task().id, need.usable());
-            self.set_state(ticket, State::Served);
-            self.wake(ticket);
+            self.wake(ticket, State::Served);
             return true;
         }
         if let State::Asleep(sleep) = self.waiters[&ticket].state
@@ -149,7 +166,7 @@ impl<M: Member> WaitQueue<M> {
                 || need.excess != sleep.excess
                 || (sleep.awaits_floor && !need.is_below_floor()))
         {
-            self.wake(ticket);
+            self.wake(ticket, State::Awake);
         }
         self.set_in_line(ticket, need.excess == 0)
     }
@@ -162,6 +179,8 @@ impl<M: Member> WaitQueue<M> {
                 Lack::Eviction
             } else if loans > 0 && need_with(loans).can_proceed() {
                 Lack::Loans
+            } else if need.lacks_unpins() {
+                Lack::Unpins
             } else {
                 Lack::Release
             };

@@ -47,7 +47,7 @@ pub(crate) trait Member {
     fn is_impatient(&self) -> bool;
 
     /// The busy operators that it has asked to spill.
-    fn awaited(&self) -> Vec<Awaited>;
+    fn awaited(&self, is_async: bool) -> Vec<Awaited>;
 }
 
 /// What a waiter saw before it slept.
@@ -237,12 +237,14 @@ impl<M: Member> WaitQueue<M> {
         self.woken.drain(..).filter_map(|ticket| Some(&waiters.get(&ticket)?.member))
     }
 
-    /// Wakes a waiter. One that is at work looks once more before it sleeps.
-    pub(crate) fn wake(&mut self, ticket: Ticket) {
-        if let State::Asleep(_) = self.waiters[&ticket].state {
-            self.set_state(ticket, State::Awake);
-        }
+    /// Has a waiter look again. Until it does, nothing that the queue knows of it changes.
+    pub(crate) fn nudge(&mut self, ticket: Ticket) {
         self.woken.push(ticket);
+    }
+
+    fn wake(&mut self, ticket: Ticket, state: State) {
+        self.set_state(ticket, state);
+        self.nudge(ticket);
     }
 
     fn return_earmark(&mut self, ticket: Ticket) {

@@ -8,8 +8,10 @@ use crate::need::{Need, TaskFigures};
 /// What a waiter lacks beyond the free bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lack {
-    /// Bytes that tasks held before its turn came, or that are pinned.
+    /// Bytes that tasks held before its turn came.
     Release,
+    /// Only blocks that are pinned. Any task may be the one that has them, so any may borrow.
+    Unpins,
     /// Only what was granted ahead of it.
     Loans,
     /// Only blocks, which it has been woken to evict.
@@ -50,9 +52,12 @@ impl Priority {
         }
         let (holds, owes) = (task.charge() > 0, loans.is_owed_by(task.id));
         // An heir keeps nothing from newcomers that the oldest does not keep already.
-        let heir =
-            self.heir.map(|(heir, _)| heir).filter(|heir| !is_heir && heir.lacks != Lack::Release);
+        let heir = self
+            .heir
+            .map(|(heir, _)| heir)
+            .filter(|heir| !is_heir && matches!(heir.lacks, Lack::Loans | Lack::Eviction));
         self.oldest.into_iter().chain(heir).fold(need, |need, first| match first.lacks {
+            Lack::Unpins => need,
             Lack::Release if holds => need,
             Lack::Release => need.without(first.need.usable(), own),
             Lack::Loans if holds && owes && task.id != first.task => need,
@@ -75,9 +80,14 @@ pub(super) struct Heir {
 impl Heir {
     /// The oldest waiting holder that running holders could serve. If it is to go first, one that
     /// has borrowed already is better than one that would start to.
-    pub(super) fn of(oldest: Ticket, waiters: &[Short], loans: &Loans) -> Option<Self> {
+    pub(super) fn of(
+        oldest: Ticket,
+        waiters: &[Short],
+        are_independent: bool,
+        loans: &Loans,
+    ) -> Option<Self> {
         let oldest = waiters.iter().find(|waiter| waiter.ticket == oldest)?;
-        let kept = Some(waiting_tasks(waiters).values().sum());
+        let kept = Some(if are_independent { 0 } else { waiting_tasks(waiters).values().sum() });
         let goes_first = oldest.tolerance < kept;
         let holders = (waiters.iter())
             .filter(|it| it.ticket > oldest.ticket && it.task.charge() > 0 && it.tolerance >= kept);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ebbpool_policy::Elastic;
 use ebbpool_pool::ErrorKind::{Deadlock, OverCap};
 
-use crate::support::{Call, Checked, Shelf, holding, kind, pool, pool_with, sorter};
+use crate::support::{Call, Checked, Shelf, holding, impatient, kind, pool, pool_with, sorter};
 
 fn elastic() -> Checked {
     pool_with(1000, Elastic::default())
@@ -154,4 +154,34 @@ fn of_two_threads_that_wait_for_each_others_guards_one_is_told() {
         });
         assert!(results.contains(&Ok(())) && results.contains(&Err(told)), "{results:?}");
     }
+}
+
+#[test]
+fn a_request_that_only_its_own_task_stands_in_the_way_of_is_over_its_cap() {
+    let pool = elastic();
+    let mut sort = pool.holder("sort", 700);
+    sort.set_spillable(true);
+    let error = sort.grow(100).unwrap_err();
+    assert_eq!(error.kind(), OverCap);
+    assert!(error.to_string().contains("allows only 50 B more"), "{error}");
+}
+
+#[test]
+fn a_future_that_is_not_polled_hides_no_deadlock_after_it_has_been_told_to_look_again() {
+    let pool = impatient(Elastic::default());
+    let [mut parked, mut live, mut small] = [450, 450, 1].map(|bytes| pool.holder("query", bytes));
+    let parked = Call::waiting(parked.grow_async(200));
+    drop(small.spill_requests());
+    assert!(parked.is_woken());
+    assert_eq!(kind(Call::started(live.grow_async(200)).ends()), Deadlock);
+}
+
+#[test]
+fn a_future_does_not_wait_out_its_deadline_for_a_guard_of_its_own_task() {
+    let pool = impatient(Elastic::default());
+    let task = pool.task("query");
+    let mut sort = sorter(&task, "sort", 0);
+    let mut guard = Call::started(sort.lock_async()).ends().unwrap();
+    guard.parts().1.force_grow(1000).unwrap();
+    assert_eq!(kind(Call::started(task.reservation("scan").grow_async(1)).ends()), OverCap);
 }

@@ -170,3 +170,15 @@ fn loads_borrow_only_what_they_cannot_evict_and_the_waiter_takes_that_back() {
     cache.unpin();
     next.ends().unwrap();
 }
+
+#[test]
+fn whoever_may_hold_the_pins_that_a_waiter_needs_can_reserve() {
+    let pool = pool();
+    let cache = Shelf::new(&pool, "cache", &[600]);
+    cache.pin();
+    let mut next = pool.holder("next", 0);
+    let next = Call::waiting(next.grow_async(450));
+    drop(pool.holder("scan", 10));
+    cache.unpin();
+    next.ends().unwrap();
+}

@@ -135,7 +135,11 @@ fn a_hook_that_never_starts_a_job_holds_up_no_eviction_spill_or_other_work() {
     block_on(memory.grow_async(100)).unwrap();
     block_on(memory.grow_async(100)).unwrap();
     assert_eq!(block_on(pool.run_blocking(|| 7)), 7);
-    (0..3).for_each(|_| next_job()());
+    next_job()();
+    // The hook has got to a job, so it is trusted again.
+    let call = Call::waiting(pool.run_blocking(|| 8));
+    next_job()();
+    assert_eq!(call.ends(), 8);
     assert_eq!((sort.lock().unwrap().spills, pool.held()), (1, (200, 0)));
 }
 

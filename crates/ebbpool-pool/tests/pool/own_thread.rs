@@ -116,7 +116,8 @@ fn a_thread_does_not_wait_out_its_deadline_for_an_operator_that_it_runs_itself()
     // With the real patience and with none.
     for pool in [Checked(Pool::new(1000).unwrap()), impatient(unified(0.0))] {
         let mut aggregate = pool.holder("aggregate", 1000);
-        let _requests = aggregate.spill_requests();
+        let mut requests = aggregate.spill_requests();
+        assert!(requests.poll().is_none());
         assert_eq!(kind(aggregate.task().reservation("scan").grow(10)), OverCap);
         let error = pool.holder("other", 0).grow(10).unwrap_err();
         assert_eq!(error.kind(), Deadlock);
@@ -151,4 +152,32 @@ fn an_operator_that_waits_for_memory_is_woken_when_it_is_asked_to_spill() {
     let mut other = pool.holder("other", 0);
     let _other = Call::waiting(other.grow_async(10));
     assert_eq!(kind(own.ends()), SpillRequested);
+}
+
+#[test]
+fn an_operator_that_is_told_to_spill_finds_the_request_and_has_scratch_memory() {
+    let pool = pool();
+    let mut join = pool.holder("join", 1000);
+    let mut requests = join.spill_requests();
+    assert_eq!(kind(join.grow(100)), SpillRequested);
+    let request = requests.poll().unwrap();
+    join.grow(10).unwrap();
+    join.shrink(10 + request.bytes());
+    drop(request);
+    join.grow(100).unwrap();
+
+    assert_eq!(kind(join.grow(100)), SpillRequested);
+    join.shrink(100);
+    assert!(requests.poll().is_none(), "it has spilled without polling");
+}
+
+#[test]
+fn an_acquire_returns_short_when_its_operator_is_asked_to_spill() {
+    let pool = impatient(unified(0.0));
+    let (_hog, mut sort) = (pool.holder("hog", 900), pool.holder("sort", 100));
+    let _requests = sort.spill_requests();
+    let own = Call::waiting(sort.acquire_async(10));
+    let mut other = pool.holder("other", 0);
+    let _other = Call::waiting(other.grow_async(10));
+    assert_eq!(own.ends().unwrap(), 0);
 }

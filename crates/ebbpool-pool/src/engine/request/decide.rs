@@ -12,7 +12,7 @@ use crate::ledger::Take;
 use crate::need::{Call, Need, Want};
 use crate::spill::Scope;
 use crate::task_counter::{Flag, Grant};
-use crate::wait_queue::{Member, Sleep, Ticket};
+use crate::wait_queue::{Sleep, Ticket};
 
 /// How long a request whose time is up keeps the place that it takes in order to spill.
 const LAST_PLACE: Duration = Duration::from_secs(1);
@@ -52,7 +52,7 @@ impl<'a> Request<'a> {
             (self.former_place, self.ending) = (self.place.take(), Some(ErrorKind::Timeout));
             return;
         };
-        self.is_impatient = queued.is_impatient();
+        self.rings = queued.rings;
         if locked.queue().resume(ticket, self.want) {
             self.ending.get_or_insert(ErrorKind::Deadlock);
         }
@@ -80,7 +80,7 @@ impl<'a> Request<'a> {
         if need.excess > 0 && !may_fit && !self.may_overdraw {
             return refused(self.bound_met(&seen));
         }
-        let widest = match (self.ending, self.is_impatient) {
+        let widest = match (self.ending, self.rings > 0) {
             (Some(_), _) => Scope::LastChance,
             (None, true) => Scope::Anybody,
             (None, false) => Scope::AboveShare,
@@ -107,7 +107,9 @@ impl<'a> Request<'a> {
             (_, Some(ErrorKind::Deadlock)) if self.has_asked_more(locked) => {
                 self.go_to_sleep(locked, &need)
             }
-            (_, Some(ErrorKind::Deadlock)) if need.excess > 0 => refused(self.bound_met(&seen)),
+            (_, Some(ErrorKind::Deadlock)) if self.is_in_its_own_way(&seen) => {
+                refused(self.bound_met(&seen))
+            }
             (_, Some(kind)) => refused(kind),
             (_, None) => self.go_to_sleep(locked, &need),
         }
@@ -166,6 +168,11 @@ impl<'a> Request<'a> {
         self.enqueue(locked)?;
         self.deposit(locked);
         Some(Step::Spill(scope, seen))
+    }
+
+    /// Whether it would not fit even if every other task let go.
+    fn is_in_its_own_way(&self, Seen { task, pool, .. }: &Seen<'_>) -> bool {
+        self.want.tolerance(task, pool, task.charge()) < Some(task.charge())
     }
 
     /// Whether it awaits an operator that the search for deadlocks knew nothing of.

@@ -44,7 +44,8 @@ pub(crate) struct Request<'a> {
     former_place: Option<Place>,
     /// When it first slept.
     since: Option<Instant>,
-    is_impatient: bool,
+    /// How often its alarm has rung.
+    rings: u32,
     /// The error that it ends with, unless a last spill helps.
     ending: Option<ErrorKind>,
     search: VictimSearch<TaskState>,
@@ -107,7 +108,6 @@ impl<'a> Request<'a> {
         let mut request = Self::new(task, want, caller, deadline);
         request.consumer = Some(reservation.consumer.clone());
         request.operator = reservation.operator.clone();
-        request.operator.as_ref().inspect(|operator| operator.note_thread(caller.thread()));
 
         let size_before = request.operator.as_ref().and_then(|it| it.size_before_spill());
         if size_before.is_some() || in_spill() {
@@ -117,7 +117,8 @@ impl<'a> Request<'a> {
             request.may_overdraw = scratch.saturating_add(bytes) <= modest;
             let is_partial = call.is_partial() && !request.may_overdraw;
             request.want.call = if is_partial { Call::TryAcquire } else { Call::TryGrow };
-            (request.want.is_scratch, request.want.claim.spillable) = (true, false);
+            (request.want.is_scratch, request.want.has_floor) = (true, false);
+            request.want.claim.spillable = false;
         }
         request
     }
@@ -135,7 +136,7 @@ impl<'a> Request<'a> {
             place: None,
             former_place: None,
             since: None,
-            is_impatient: false,
+            rings: 0,
             ending: (deadline.is_zero() && want.call.may_wait()).then_some(ErrorKind::Timeout),
             search: VictimSearch::new(),
             searched: None,
@@ -191,7 +192,12 @@ impl<'a> Request<'a> {
         let requester = Requester::Task {
             consumer: self.consumer.as_ref().map(|consumer| consumer.name.clone()),
             held: task.held,
-            below_cap: need.terms.cap.saturating_sub(task.held),
+            // If it is within its cap, the bound that it met is the policy's limit on all tasks.
+            below_cap: if need.excess > 0 {
+                need.terms.cap.saturating_sub(task.held)
+            } else {
+                need.available()
+            },
             limit: task.limit,
             awaited: self.search.awaited().iter().map(|it| it.consumer.name.clone()).collect(),
         };

@@ -8,7 +8,7 @@ use super::{Place, Request, Searched, Seen};
 use crate::engine::storage::Reclaimed;
 use crate::error::ErrorKind;
 use crate::hook::Hook;
-use crate::spill::{Found, Scope, Shortfall};
+use crate::spill::{Found, Round, Scope, Shortfall};
 use crate::storage::Eviction;
 
 impl<'a> Request<'a> {
@@ -21,7 +21,7 @@ impl<'a> Request<'a> {
         self.caller.wait(&place.signal).await;
         (self.want.evictable, self.want.claim.last_resort) = (u64::MAX, false);
         (self.searched, self.ending) = (None, None);
-        self.search.doubt();
+        self.search.doubt(u64::MAX);
     }
 
     pub(super) async fn evict(&mut self, bytes: u64, protected: u64) {
@@ -47,20 +47,22 @@ impl<'a> Request<'a> {
         }
         let Place { ticket, ref signal, .. } = *self.place.as_ref().expect("it has taken a place");
         let (want, asker, thread) = (&self.want, (ticket, signal), self.caller.thread());
-        let is_patient = !self.is_impatient && self.ending.is_none();
+        let round = if self.ending.is_some() { Round::Last } else { Round::AfterRings(self.rings) };
         let has_slept = self.since.is_some();
         let shortfall =
-            Shortfall { want, need, task, pool, scope, is_patient, has_slept, asker, thread, own };
+            Shortfall { want, need, task, pool, scope, round, has_slept, asker, thread, own };
         match self.search.find(&engine.operators, &shortfall) {
             Found::Victim(victim) => {
-                let engine = engine.share();
+                let (engine, size) = (engine.share(), victim.consumer.lease.size());
                 let spill = move || engine.spill(&victim, Some(ticket));
                 if self.work(self.hook(), spill).await == Some(0) {
-                    self.search.doubt();
+                    self.search.doubt(size);
                 }
                 // Whether there still is a deadlock is for the queue to say.
                 self.ending.take_if(|kind| *kind == ErrorKind::Deadlock);
             }
+            // A short grant is the cue to spill.
+            Found::OwnTurn if self.want.call.is_partial() => self.want.has_floor = false,
             Found::OwnTurn => return Err(ErrorKind::SpillRequested),
             // Another request's spill may have done the job since we looked.
             Found::Hopeless if self.task.counter.figures().held < task.held => {}

@@ -93,7 +93,8 @@ pub(super) fn check_nobody_sleeps_who_could_be_served(world: &World) {
             // nothing, the free bytes that the oldest asks for.
             let woken = [oldest].into_iter().chain(heir).filter(|first| first.is_woken);
             kept = woken.map(|first| first.want.claim.bytes).sum();
-            if world.tasks[request.task].get().charge() == 0 {
+            let lacks_unpins = !oldest.is_woken && fits(world, oldest, execution, 0, 0);
+            if world.tasks[request.task].get().charge() == 0 && !lacks_unpins {
                 let spare = world.region().saturating_sub(execution + world.storage);
                 kept += oldest.want.claim.bytes.min(spare);
             }

@@ -24,7 +24,7 @@ impl Member for Task {
         false
     }
 
-    fn awaited(&self) -> Vec<Awaited> {
+    fn awaited(&self, _: bool) -> Vec<Awaited> {
         Vec::new()
     }
 }

@@ -9,6 +9,8 @@ use crate::step::*;
 #[derive(Debug)]
 pub(super) struct Work {
     pub(super) sizes: [i128; OPERATORS],
+    /// The size of each at its last spill, if that freed nothing.
+    pub(super) spent_at: [Option<i128>; OPERATORS],
     says_it_spills: [bool; OPERATORS],
     pub(super) weight: i128,
     pub(super) limit: i128,
@@ -20,10 +22,10 @@ pub(super) struct Work {
 
 impl Default for Work {
     fn default() -> Self {
-        let (sizes, guarantee, cancelled, lingers) = Default::default();
+        let (sizes, spent_at, guarantee, cancelled, lingers) = Default::default();
         let says_it_spills = std::array::from_fn(|operator| operator >= PLAIN);
         let (weight, limit) = (1, u64::MAX.into());
-        Self { sizes, says_it_spills, weight, limit, guarantee, cancelled, lingers }
+        Self { sizes, spent_at, says_it_spills, weight, limit, guarantee, cancelled, lingers }
     }
 }
 

@@ -22,7 +22,9 @@ impl Model {
             panic!("one of {candidates:?} should spill next, not {spilled:?}")
         };
         self.events.spilled.remove(0);
-        match self.freed_by_spill(victim) {
+        let freed = self.freed_by_spill(victim);
+        self.tasks[victim.0].spent_at[victim.1] = (freed == 0).then(|| self.size(victim));
+        match freed {
             0 => fruitless.push(victim),
             freed => self.tasks[victim.0].shrink(victim.1, freed),
         }
@@ -49,6 +51,12 @@ impl Model {
         fruitless: &[Operator],
     ) -> Vec<Operator> {
         let mut siblings = self.siblings(ask, fruitless);
+        // One whose last spill freed nothing comes after the others.
+        let is_spent =
+            |&(task, at): &Operator| self.tasks[task].spent_at[at] == Some(self.size((task, at)));
+        if !siblings.iter().all(is_spent) {
+            siblings.retain(|operator| !is_spent(operator));
+        }
         let sizes = siblings.iter().map(|&operator| self.size(operator));
         let covering = sizes.clone().filter(|&size| size >= self.shortfall(ask, evictable));
         let best = covering.min().or(sizes.max());
