@@ -1,5 +1,7 @@
 //! Telling the pool what could be evicted, without evicting it.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use ebbpool_sync::MutexGuard;
 
 use super::{Manner, Scan, State, Store};
@@ -27,7 +29,9 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             }
             state = self.state.lock_as(Manner::AfterOthers);
         }
-        u64::MAX
+        // The index of the blocks on disk is all that is left, and is worth as much as it is used.
+        let has_index = state.evictable_index_bytes(request) > 0;
+        if has_index { self.disk_used_at.load(Relaxed).max(1) } else { u64::MAX }
     }
 
     /// The bytes in memory that `request` could take: exactly, if they are too few.

@@ -27,7 +27,8 @@ fn a_leftover_frees_plain_items_as_they_are_taken() {
 
 #[test]
 fn blocks_that_weigh_nothing_do_not_outgrow_the_budget() {
-    let writes: [fn(&Cache<u32, ()>, u32); 3] = [
+    type Write = fn(&Cache<u32, ()>, u32);
+    let writes: [Write; 3] = [
         |cache, key| cache.insert_weighted(key, (), 0).unwrap(),
         |cache, key| drop(cache.get_or_load_weighted(key, 0, || Ok::<_, ()>(())).unwrap()),
         |cache, key| cache.reserve(key).commit((), 0).unwrap(),

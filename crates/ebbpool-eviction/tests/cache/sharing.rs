@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use ebbpool_eviction::{Cache, Clock, Evictor, Lru};
+use ebbpool_eviction::{Cache, Clock, Evictor, Lru, RawBytes, StorageLevel};
 use ebbpool_pool::{Account, Demand, Purpose, Reclaim};
 
-use crate::support::{Budget, Bytes, Heard, fill, resident};
+use crate::support::{Budget, Bytes, Heard, disk, fill, resident};
 
 #[test]
 fn the_coldest_blocks_go_first_whichever_cache_has_them() {
@@ -80,6 +80,17 @@ fn an_idle_cache_makes_way_for_a_busy_one_whatever_their_evictors() {
         }
         assert_eq!((idle.len(), busy.len()), (400, 1600), "evictors {first} and {second}");
     }
+}
+
+#[test]
+fn the_index_of_an_idle_disk_cache_makes_way_too() {
+    let budget = Budget::new(1_000_000);
+    let idle: Bytes = Cache::builder(&budget, Lru::default()).disk(disk(), RawBytes).build();
+    let busy: Bytes = budget.lru();
+    fill(&idle.with_level(StorageLevel::DiskOnly), 0..2000, 1);
+    assert!(idle.stats().disk_index_bytes > 300_000);
+    fill(&busy, 0..90, 10_000);
+    assert_eq!(busy.len(), 90);
 }
 
 /// A cache of one pinned byte, which counts the questions that it is asked.
