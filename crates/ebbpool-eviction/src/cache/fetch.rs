@@ -133,6 +133,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         let (store, weight) = (&*self.store, copy.part_weights()[index]);
         let mut charge = Charge::new(&*store.account, Purpose::Load);
         charge.grow(weight, &store.excluding(store.dataset_of(&copy.key), None))?;
+        store.note_disk_use();
         let value = store.tier()?.read(copy, index).inspect_err(|error| {
             if !matches!(error, CacheError::Evicted) {
                 store.discard(copy);

@@ -125,6 +125,7 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         let Some(copy) = self.copy.take().and_then(PinnedCopy::new) else { return Ok(None) };
         self.reserve(copy.weight)?;
         let store = &*self.cache.store;
+        store.note_disk_use();
         let value = match store.tier()?.read_whole(&copy) {
             Err(CacheError::Evicted) => return Ok(None),
             outcome => outcome.inspect_err(|_| store.discard(&copy))?,

@@ -5,6 +5,7 @@
 //! cache's, and never the other way round.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ebbpool_disk::EvictionListener;
 use ebbpool_pool::{Account, Demand, Purpose};
@@ -68,6 +69,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         resident: Option<BlockId>,
         gone: &mut Copies<K, V>,
     ) {
+        self.note_disk_use();
         self.forget_evicted(state, copy.hash, gone);
         // A block that is written ahead may be evicted, and so written, at the same time.
         let is_second = resident.is_some_and(|id| state.order.backing(id) == Backing::Written);
@@ -97,7 +99,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// [`settle_index`](Self::settle_index) out of the bytes that a victim has `freed`.
     ///
     /// Memory is short, so the index grows only while it is smaller than the blocks in memory, and
-    /// otherwise shrinks. Half of the bytes are always left for the request.
+    /// otherwise shrinks. A quarter of the bytes is always left for the request, so blocks that are
+    /// hardly larger than their place in the index do not make it grow.
     pub(super) fn settle_index_with_victim(
         &self,
         state: &mut State<K, V>,
@@ -105,7 +108,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         gone: &mut Copies<K, V>,
     ) -> u64 {
         let may_grow = state.disk_index.charged_bytes() <= state.order.bytes;
-        let paid = self.settle_index(state, if may_grow { freed / 2 } else { 0 }, gone);
+        let paid = self.settle_index(state, if may_grow { freed / 4 * 3 } else { 0 }, gone);
         if !may_grow && state.disk_index.len() > 1 {
             self.evict_copy(state, gone);
         }
@@ -165,6 +168,20 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         drop(state);
         drop_copies(gone);
         self.account.notify_evictable();
+    }
+
+    /// Notes that a block has been written or read, which keeps the index warm.
+    pub(crate) fn note_disk_use(&self) {
+        self.tier.as_ref().inspect(|tier| tier.last_use.store(self.account.now(), Relaxed));
+    }
+
+    /// The time by which the index competes with other caches' blocks, if `request` can take any of
+    /// it. A byte of it keeps many bytes of blocks, so it ages that many times more slowly.
+    pub(super) fn index_rank(&self, state: &State<K, V>, request: &Request) -> Option<u64> {
+        let tier = self.tier.as_ref().filter(|_| state.evictable_index_bytes(request) > 0)?;
+        let now = self.account.now();
+        let age = now.saturating_sub(tier.last_use.load(Relaxed));
+        Some((now - age / state.disk_index.leverage()).max(1))
     }
 
     /// Evicts copies until the index is charged `bytes` less, for a request that the blocks in

@@ -27,7 +27,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             }
             state = self.state.lock_as(Manner::AfterOthers);
         }
-        u64::MAX
+        self.index_rank(&state, request).unwrap_or(u64::MAX)
     }
 
     /// The bytes in memory that `request` could take: exactly, if they are too few.

@@ -41,6 +41,8 @@ impl<T> Detached<T> {
 pub(crate) struct DiskIndex<K, V> {
     copies: Shards<Arc<DiskCopy<K, V>>>,
     disk_bytes: u64,
+    /// What the blocks would be charged in memory.
+    weight: u128,
     memory_bytes: u64,
     exempt_bytes: u64,
     charge: Charge<Arc<Account>>,
@@ -49,7 +51,14 @@ pub(crate) struct DiskIndex<K, V> {
 impl<K, V> DiskIndex<K, V> {
     pub(crate) fn new(account: Arc<Account>) -> Self {
         let charge = Charge::new(account, Purpose::Block);
-        Self { copies: Shards::default(), disk_bytes: 0, memory_bytes: 0, exempt_bytes: 0, charge }
+        Self {
+            copies: Shards::default(),
+            disk_bytes: 0,
+            weight: 0,
+            memory_bytes: 0,
+            exempt_bytes: 0,
+            charge,
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -67,6 +76,12 @@ impl<K, V> DiskIndex<K, V> {
 
     pub(crate) fn owed_bytes(&self) -> u64 {
         self.memory_bytes - self.exempt_bytes - self.charge.bytes()
+    }
+
+    /// How many bytes of blocks each byte of the index stands for: at least 1.
+    pub(crate) fn leverage(&self) -> u64 {
+        let leverage = self.weight / u128::from(self.memory_bytes.max(1));
+        u64::try_from(leverage).unwrap_or(u64::MAX).max(1)
     }
 
     /// Takes over what it owes out of `funds`, which the account holds. Returns how much it took.
@@ -113,6 +128,7 @@ impl<K, V> DiskIndex<K, V> {
     /// Adds the copy of a key that has none.
     pub(crate) fn add(&mut self, copy: Arc<DiskCopy<K, V>>) {
         self.disk_bytes += copy.block.stored_len();
+        self.weight += u128::from(copy.weight);
         self.memory_bytes += copy.index_bytes;
         self.exempt_bytes += if copy.is_exempt { copy.index_bytes } else { 0 };
         self.copies.insert(copy);
@@ -121,6 +137,7 @@ impl<K, V> DiskIndex<K, V> {
     pub(crate) fn remove(&mut self, copy: Arc<DiskCopy<K, V>>) -> Detached<Arc<DiskCopy<K, V>>> {
         if self.copies.remove(copy.hash, |other| Arc::ptr_eq(other, &copy)).is_some() {
             self.disk_bytes -= copy.block.stored_len();
+            self.weight -= u128::from(copy.weight);
             self.memory_bytes -= copy.index_bytes;
         }
         self.detach(copy)
@@ -128,7 +145,7 @@ impl<K, V> DiskIndex<K, V> {
 
     /// Removes every copy in one short step.
     pub(crate) fn clear(&mut self) -> Detached<impl Sized + use<K, V>> {
-        (self.disk_bytes, self.memory_bytes) = (0, 0);
+        (self.disk_bytes, self.weight, self.memory_bytes) = (0, 0, 0);
         let copies = std::mem::take(&mut self.copies);
         self.detach(copies)
     }

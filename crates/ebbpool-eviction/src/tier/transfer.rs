@@ -35,6 +35,8 @@ pub(crate) struct Tier<V> {
     pub(crate) area: CacheArea,
     codec: Box<dyn Codec<V>>,
     pool: Pool,
+    /// The pool's time when a block was last written or read. Relaxed: it only ranks the cache.
+    pub(crate) last_use: AtomicU64,
     pub(crate) writes: AtomicU64,
     pub(crate) reads: AtomicU64,
     pub(crate) failures: AtomicU64,
@@ -47,7 +49,15 @@ impl<V: 'static> Tier<V> {
         listener: Weak<dyn EvictionListener>,
     ) -> Self {
         let area = disk.cache_area(listener);
-        Self { area, codec, pool, writes: 0.into(), reads: 0.into(), failures: 0.into() }
+        Self {
+            area,
+            codec,
+            pool,
+            last_use: 0.into(),
+            writes: 0.into(),
+            reads: 0.into(),
+            failures: 0.into(),
+        }
     }
 
     /// Writes a value whole.

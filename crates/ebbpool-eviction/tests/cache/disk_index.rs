@@ -23,18 +23,21 @@ fn tiered<K: Key>(budget: &Budget, disk: &ebbpool_disk::Disk) -> Cache<K, Vec<u8
 
 #[test]
 fn the_index_stays_within_the_budget_whatever_the_level_and_the_size_of_blocks() {
-    for (level, bytes) in [(MemoryAndDisk, 1024), (DiskOnly, 256)] {
+    let half = MIB..2 * MIB + 1000;
+    let cases =
+        [(MemoryAndDisk, 16, 0..1), (MemoryAndDisk, 256, half.clone()), (DiskOnly, 16, half)];
+    for (level, bytes, index) in cases {
         let budget = Budget::new(4 * MIB);
         let cache = assert_heap_within(&budget, || {
             let cache = tiered::<u32>(&budget, &disk()).with_level(level);
-            (0..60_000).for_each(|key| cache.insert(key, vec![1; bytes]).unwrap());
+            (0..40_000).for_each(|key| cache.insert(key, vec![1; bytes]).unwrap());
             cache
         });
         let stats = cache.stats();
-        assert!((MIB..=2 * MIB + 1000).contains(&stats.disk_index_bytes), "{stats:?}");
+        assert!(index.contains(&stats.disk_index_bytes), "{stats:?}");
         assert_eq!(stats.charged_bytes, stats.bytes + stats.disk_index_bytes);
         let kept = (stats.blocks + stats.disk_blocks) as u32;
-        assert!((60_000 - kept..60_000).all(|key| cache.contains(&key)), "the newest are kept");
+        assert!((40_000 - kept..40_000).all(|key| cache.contains(&key)), "the newest are kept");
     }
 }
 
@@ -42,8 +45,7 @@ fn the_index_stays_within_the_budget_whatever_the_level_and_the_size_of_blocks()
 fn long_keys_and_holes_are_counted() {
     let budget = Budget::new(4 * MIB);
     assert_heap_within(&budget, || {
-        let (cache, mut random) =
-            (tiered(&budget, &disk()).with_level(DiskOnly), fastrand::Rng::with_seed(1));
+        let (cache, mut random) = (tiered(&budget, &disk()), fastrand::Rng::with_seed(1));
         for _ in 0..40_000 {
             let key = format!("{:0>width$}", random.u32(..200), width = random.usize(..300));
             cache.insert(key, vec![1; random.usize(..1000)]).unwrap();
@@ -106,4 +108,31 @@ fn a_dataset_that_fills_memory_keeps_the_rest_of_itself_on_disk() {
     let cache = builder.disk(disk(), RawBytes).build();
     fill(&cache, 0..4000, 4096);
     assert!((0..4000).all(|key| cache.contains(&key)));
+}
+
+/// Reads 3.5 MiB over and over, and returns the misses of the last pass.
+fn loop_over(cache: &Bytes, passes: usize, mut between: impl FnMut()) -> usize {
+    let mut pass = || {
+        between();
+        (0..896).filter(|key| cache.get(key).is_none()).map(|key| fill(cache, [key], 4096)).count()
+    };
+    (0..passes).map(|_| pass()).last().unwrap()
+}
+
+#[test]
+fn an_idle_index_yields_its_memory_to_a_busy_cache() {
+    let budget = Budget::new(4 * MIB);
+    let (idle, busy) = (tiered(&budget, &disk()), budget.lru());
+    fill(&idle, 0..10_000, 1024);
+    assert!(idle.stats().disk_index_bytes > MIB);
+    assert_eq!(loop_over(&busy, 12, || ()), 0);
+}
+
+#[test]
+fn an_index_that_is_seldom_used_outlasts_the_blocks_of_a_scan() {
+    let budget = Budget::new(4 * MIB);
+    let (on_disk, scan) = (tiered(&budget, &disk()).with_level(DiskOnly), budget.lru());
+    (0..6000).for_each(|key| on_disk.insert_weighted(key, vec![1], 64 << 10).unwrap());
+    let misses = loop_over(&scan, 12, || drop(on_disk.fetch(&0_u32).unwrap()));
+    assert_eq!((misses, on_disk.stats().disk_blocks), (896, 6000));
 }

@@ -279,7 +279,8 @@ impl Model {
                 let mut unused =
                     self.storage.victims(sparing).filter(|it| !it.1.was_hit && it.1.weight > 0);
                 assert!(
-                    !std::mem::take(&mut is_first) || unused.all(|it| it.1.used_at >= block.used_at),
+                    !std::mem::take(&mut is_first)
+                        || unused.all(|it| it.1.used_at >= block.used_at),
                     "{name:?} is from the wrong cache"
                 );
             }
