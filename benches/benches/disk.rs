@@ -48,7 +48,6 @@ fn plain_file() -> File {
 /// Blocks of one size.
 struct Blocks {
     bytes: Bytes,
-    size: u64,
     count: u64,
 }
 
@@ -56,7 +55,7 @@ impl Blocks {
     fn new(size: u64) -> Self {
         let mut bytes = vec![0; size as usize];
         fastrand::Rng::with_seed(size).fill(&mut bytes);
-        Self { bytes: Arc::new(bytes), size, count: DATA / size }
+        Self { bytes: Arc::new(bytes), count: DATA / size }
     }
 
     /// A cache with memory for four blocks and the disk's index, so that nearly every insert writes.
