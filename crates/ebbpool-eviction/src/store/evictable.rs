@@ -29,9 +29,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             }
             state = self.state.lock_as(Manner::AfterOthers);
         }
-        // The index of the blocks on disk is all that is left, and is worth as much as it is used.
-        let has_index = state.evictable_index_bytes(request) > 0;
-        if has_index { self.disk_used_at.load(Relaxed).max(1) } else { u64::MAX }
+        self.index_rank(&state, request).unwrap_or(u64::MAX)
     }
 
     /// The bytes in memory that `request` could take: exactly, if they are too few.
