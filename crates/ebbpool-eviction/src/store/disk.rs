@@ -5,7 +5,6 @@
 //! cache's, and never the other way round.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use ebbpool_disk::EvictionListener;
 use ebbpool_pool::{Account, Demand, Purpose};
@@ -78,7 +77,6 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         if is_second || is_cleared || copy.block.is_evicted() {
             gone.push(state.disk_index.remove(copy));
         } else {
-            self.disk_used_at.store(self.account.now(), Relaxed);
             state.has_had_expiry |= copy.lifetime.is_some();
             state.disk_index.add(copy);
             resident.inspect(|&id| state.order.set_backing(id, Backing::Written));

@@ -1,7 +1,5 @@
 //! Telling the pool what could be evicted, without evicting it.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use ebbpool_sync::MutexGuard;
 
 use super::{Manner, Scan, State, Store};

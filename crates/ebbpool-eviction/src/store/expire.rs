@@ -43,9 +43,8 @@ impl<K, V> Store<K, V> {
         expiry.start(self.clock()).inspect(|_| self.account.notify_expiring())
     }
 
-    /// Notes a read of a copy, and returns whether it has not expired. If so, its idle time starts again.
+    /// Whether a copy has not expired. If so, its idle time starts again.
     pub(crate) fn use_copy(&self, copy: &DiskCopy<K, V>) -> bool {
-        self.disk_used_at.store(self.account.now(), Relaxed);
         copy.lifetime.as_ref().is_none_or(|lifetime| lifetime.check(self.clock().now(), true))
     }
 

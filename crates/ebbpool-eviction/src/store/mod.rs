@@ -68,8 +68,6 @@ pub(crate) struct Store<K, V> {
     tier: Option<Tier<V>>,
     /// No block in memory expires before this. Written under the lock.
     next_deadline: AtomicU64,
-    /// When a copy was last written or read, by the pool's count.
-    disk_used_at: AtomicU64,
     defers_hits: bool,
     this: Weak<Self>,
 }
@@ -139,7 +137,6 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 pool,
                 hooks,
                 next_deadline: NEVER.into(),
-                disk_used_at: 0.into(),
                 this: this.clone(),
             }
         });
