@@ -5,6 +5,7 @@
 //! cache's, and never the other way round.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ebbpool_disk::EvictionListener;
 use ebbpool_pool::{Account, Demand, Purpose};
