@@ -11,7 +11,7 @@
 //! use ebbpool_ballista::{Budget, SharedMemory};
 //!
 //! # async fn run() -> anyhow::Result<()> {
-//! let config = SharedMemory::new(Budget::new(8 << 30)?).install(ExecutorProcessConfig::default());
+//! let config = SharedMemory::new(Budget::for_process(8 << 30)?).install(ExecutorProcessConfig::default());
 //! start_executor_process(Arc::new(config)).await?;
 //! # Ok(())
 //! # }

@@ -13,6 +13,7 @@ use crate::pool::{TaskPool, within_session_limit};
 use crate::refusal::refusal;
 use crate::shape::Shape;
 use crate::version;
+use crate::watch::{Watch, WatchedPool, insert_checks};
 
 /// What each partition of a sort, join or aggregation needs in order to start.
 const PARTITION_MINIMUM_BYTES: u64 = MIB;
@@ -25,12 +26,13 @@ pub struct Admission {
     context: Arc<TaskContext>,
     pub(crate) pool: Arc<TaskPool>,
     pub(crate) shape: Shape,
+    pub(crate) watch: Option<Arc<Watch>>,
     _places: Option<Task>,
 }
 
 impl Admission {
     /// The plan to execute: the admitted one, changed where needed to keep clear of DataFusion's
-    /// faults.
+    /// faults. Under a process limit it has checks between its operators.
     pub fn plan(&self) -> Arc<dyn ExecutionPlan> {
         Arc::clone(&self.plan)
     }
@@ -46,8 +48,13 @@ impl Admission {
     /// running again.
     pub fn was_crowded_out(&self, error: &DataFusionError) -> bool {
         // A sort that spills frees memory before its merge asks for it, and another can step in.
-        let had_rivals = self.pool.was_crowded() || self.shape.sorting_partitions > 1;
+        let had_rivals = self.was_crowded() || self.shape.sorting_partitions > 1;
         !self.shape.runs_only_once && refusal(error).is_some() && had_rivals
+    }
+
+    /// Whether it was refused while other plans took much of the budget or of the process.
+    pub(crate) fn was_crowded(&self) -> bool {
+        self.pool.was_crowded() || self.watch.as_ref().is_some_and(|watch| watch.was_crowded())
     }
 }
 
@@ -88,9 +95,9 @@ impl Budget {
         plan: Arc<dyn ExecutionPlan>,
         context: &TaskContext,
     ) -> Result<Admission> {
-        let plan = version::guard_plan(plan)?;
+        let mut plan = version::guard_plan(plan)?;
         let heap = self.manager().heap();
-        let budget = heap.layout().execution;
+        let budget = heap.layout().execution.max(1);
         let shape = Shape::of(&plan);
         let minimum = match company {
             Company::Alone => budget,
@@ -101,6 +108,7 @@ impl Budget {
         let places = self.traffic.book(minimum, budget).await;
         if company == Company::Alone {
             self.traffic.drain(heap).await;
+            self.watches.iter().for_each(|watches| watches.monitor.refresh());
         }
 
         let mut runtime = RuntimeEnv::clone(&context.runtime_env());
@@ -112,7 +120,12 @@ impl Budget {
             runtime.disk_manager = fit_disk(files, &shape, config.batch_size(), &pool)?;
         }
         runtime.memory_pool = within_session_limit(&pool, runtime.memory_pool);
+        let watch = self.watches.as_ref().map(|it| it.watch(pool.task(), shape.hides_state));
+        if let Some(watch) = watch.clone() {
+            plan = insert_checks(plan, &watch)?;
+            runtime.memory_pool = Arc::new(WatchedPool { inner: runtime.memory_pool, watch });
+        }
         let context = copy(context).with_session_config(config).with_runtime(Arc::new(runtime));
-        Ok(Admission { plan, context: Arc::new(context), pool, shape, _places: places })
+        Ok(Admission { plan, context: Arc::new(context), pool, shape, watch, _places: places })
     }
 }

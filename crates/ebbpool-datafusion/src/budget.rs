@@ -6,12 +6,13 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::object_store::ObjectStore;
-use ebbpool::{Elastic, MemoryManager};
+use ebbpool::{Elastic, ManagerBuilder, MemoryManager};
 
 use crate::pool::{BudgetId, TaskPool};
 use crate::spill::SpillAreas;
 use crate::store::{Blocks, CachedStore, FileCaches};
 use crate::traffic::Traffic;
+use crate::watch::Watches;
 
 /// One amount of memory for DataFusion's queries, cached byte ranges and Parquet metadata.
 ///
@@ -24,12 +25,26 @@ pub struct Budget {
     pub(crate) file_caches: Arc<FileCaches>,
     pub(crate) spill_areas: Arc<SpillAreas>,
     pub(crate) traffic: Arc<Traffic>,
+    /// `None` if the process has no limit.
+    pub(crate) watches: Option<Watches>,
     pub(crate) repeatable_tables: Vec<TypeId>,
 }
 
 impl Budget {
-    /// A budget of `bytes` under the [`Elastic`] policy, in which caches always give way to
-    /// queries.
+    /// A budget that holds the whole process to `bytes`, with all that DataFusion does not report.
+    ///
+    /// Queries and caches share what the limit leaves, as in [`new`](Self::new). A query that would
+    /// pass the limit spills, or else fails with an out-of-memory error while the others go on.
+    ///
+    /// # Errors
+    ///
+    /// If the process is at that limit already.
+    pub fn for_process(bytes: u64) -> Result<Self> {
+        Self::build(MemoryManager::builder().process_limit(bytes))
+    }
+
+    /// A budget of `bytes` for what operators report, under the [`Elastic`] policy, in which caches
+    /// always give way to queries. The process is held to its container's limit as well.
     ///
     /// To choose another policy, or to share the memory with code of your own, convert a
     /// [`MemoryManager`] with [`From`].
@@ -38,8 +53,11 @@ impl Budget {
     ///
     /// If a [`MemoryManager`] cannot have that size.
     pub fn new(bytes: u64) -> Result<Self> {
-        let policy = Elastic::new(0.0).expect("0 is a valid fraction");
-        let manager = MemoryManager::builder().budget(bytes).policy(policy).build();
+        Self::build(MemoryManager::builder().budget(bytes).container_limit())
+    }
+
+    fn build(builder: ManagerBuilder) -> Result<Self> {
+        let manager = builder.policy(Elastic::new(0.0).expect("0 is a valid fraction")).build();
         manager.map(Self::from).map_err(|error| DataFusionError::Configuration(error.to_string()))
     }
 
@@ -80,7 +98,7 @@ impl Budget {
 }
 
 impl From<MemoryManager> for Budget {
-    /// Uses the manager's heap pool.
+    /// Uses the manager's heap pool, and its process limit if it has one.
     fn from(manager: MemoryManager) -> Self {
         Self {
             blocks: Blocks::new(&manager),
@@ -88,6 +106,7 @@ impl From<MemoryManager> for Budget {
             file_caches: Arc::default(),
             spill_areas: Arc::default(),
             traffic: Arc::new(Traffic::new()),
+            watches: manager.monitor().cloned().map(Watches::new),
             repeatable_tables: Vec::new(),
             manager,
         }

@@ -10,7 +10,7 @@
 //! # #[tokio::main]
 //! # async fn main() -> datafusion::error::Result<()> {
 //! # let s3 = Arc::new(datafusion::object_store::memory::InMemory::new());
-//! let budget = Budget::new(512 << 20)?;
+//! let budget = Budget::for_process(1 << 30)?;
 //! let context = budget.session()?;
 //! context.register_object_store(ObjectStoreUrl::parse("s3://lake")?.as_ref(), Arc::new(budget.cache(s3)));
 //!
@@ -20,6 +20,8 @@
 //! # }
 //! ```
 //!
+//! - [`Budget::for_process`] holds the whole process to a limit, and [`Budget::new`] only what
+//!   operators report.
 //! - [`Budget::session`] gives a session that runs every statement in the budget.
 //! - [`Budget::cache`] keeps an object store's bytes in whatever queries leave idle.
 //! - [`Budget::run`] runs one query of any session in the budget, and [`Budget::admit`] one
@@ -58,6 +60,7 @@ mod spill;
 mod store;
 mod traffic;
 mod version;
+mod watch;
 
 pub use admission::Admission;
 pub use budget::Budget;

@@ -8,6 +8,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
+use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 /// A guess at a string or any other value of varying size.
@@ -22,6 +23,8 @@ pub(crate) struct Shape {
     /// For each operator that merges spilled runs, the bytes of one row in every partition.
     pub(crate) merged_row_bytes: Vec<u64>,
     pub(crate) has_hash_join: bool,
+    /// It has accumulators or window frames, which may hold far more than is reported.
+    pub(crate) hides_state: bool,
     /// It has grouping sets and an aggregate with an `order by`. DataFusion sorts for that within
     /// whatever keys the rows happen to be sorted by, which is wrong for the sets that lack them.
     pub(crate) depends_on_row_order: bool,
@@ -56,6 +59,9 @@ impl Shape {
         if sorts || groups.is_some_and(|groups| *groups.mode() != AggregateMode::Partial) {
             self.merged_row_bytes.push(partitions * row_bytes(&operator.schema()));
         }
+        let aggregate = operator.downcast_ref::<AggregateExec>();
+        self.hides_state |= aggregate.is_some_and(|it| !it.aggr_expr().is_empty())
+            || operator.is::<BoundedWindowAggExec>();
         self.has_hash_join |= hash_join;
         self.depends_on_row_order |= groups.is_some_and(|groups| {
             let is_ordered = groups.aggr_expr().iter().any(|it| !it.order_bys().is_empty());

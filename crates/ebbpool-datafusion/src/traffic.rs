@@ -1,12 +1,13 @@
 //! What the plans in one budget know of each other.
 
+use std::sync::Weak;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use ebbpool::{Pool, Task};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::pool::CROWD_PART;
+use crate::pool::{CROWD_PART, TaskPool};
 
 /// The budget is booked in this many parts, so that it can be resized.
 const PLACES: u64 = 1024;
@@ -16,6 +17,7 @@ const ADMISSION_LIMIT: Duration = Duration::from_secs(300);
 const DRAIN_POLL: Duration = Duration::from_millis(5);
 const DRAIN_STALL: Duration = Duration::from_secs(2);
 const DRAIN_LIMIT: Duration = Duration::from_secs(60);
+const END_POLL: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(crate) struct Traffic {
@@ -61,5 +63,14 @@ impl Traffic {
             }
             sleep(DRAIN_POLL).await;
         }
+    }
+}
+
+/// Waits for the last of a failed attempt's operators, whose Tokio tasks end at their next poll.
+/// What they hold without a reservation would otherwise count against the next attempt.
+pub(crate) async fn wait_for_end(attempt: &Weak<TaskPool>) {
+    let start = Instant::now();
+    while attempt.strong_count() > 0 && start.elapsed() < DRAIN_STALL {
+        sleep(END_POLL).await;
     }
 }

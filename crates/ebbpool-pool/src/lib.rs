@@ -23,6 +23,10 @@ mod stats;
 
 mod error;
 
+mod monitor;
+
+mod recent_peak;
+
 mod ledger;
 
 mod rules;
@@ -48,14 +52,17 @@ mod engine;
 mod api;
 
 pub use api::{
-    Account, DEFAULT_DEADLINE, Pool, PoolBuilder, Reservation, Spill, SpillGuard, SpillRequest,
-    SpillRequests, Spillable, Task, TaskBuilder, Within,
+    Account, DEFAULT_DEADLINE, Pool, PoolBuilder, PoolControl, Reservation, Spill, SpillGuard,
+    SpillRequest, SpillRequests, Spillable, Task, TaskBuilder, Within,
 };
-pub use error::{BoxError, Error, ErrorKind};
+pub use error::{BoxError, Error, ErrorKind, Overrun};
 pub use hook::Job;
 pub use ledger::MAX_BUDGET;
+pub use monitor::ProcessMonitor;
+#[doc(hidden)]
+pub use recent_peak::RecentPeak;
 pub use stats::{
-    Activity, ByteSize, CacheSnapshot, ConsumerSnapshot, Evictions, Holder, Mode, Snapshot,
-    TaskSnapshot, Usage,
+    Activity, ByteSize, CacheSnapshot, ConsumerSnapshot, Evictions, Holder, Mode, ProcessUsage,
+    Snapshot, TaskSnapshot, Usage,
 };
 pub use storage::{Demand, Purpose, Reclaim};

@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use ebbpool_disk::Disk;
 use ebbpool_policy::Policy;
-use ebbpool_pool::{DEFAULT_DEADLINE, Job, Mode, Pool};
+use ebbpool_pool::{ByteSize, DEFAULT_DEADLINE, Job, Mode, Pool, ProcessUsage};
+use ebbpool_process::{Monitor, MonitorBuilder};
 
-use crate::plan::{PoolPlan, Sizing};
+use crate::plan::{Figure, PoolPlan, ProcessLimit, Sizing};
 use crate::settings::Key;
 use crate::{MemoryManager, Plan, Settings, SettingsError, SettingsErrorKind};
 
 /// The settings of a [`MemoryManager`].
 ///
-/// Give it an exact [`budget`](Self::budget), or let it carve one out of system memory as Spark
-/// does: `(system - reserved) * fraction`.
+/// Give it a [`process_limit`](Self::process_limit) or an exact [`budget`](Self::budget), or let it
+/// carve a budget out of system memory as Spark does: `(system - reserved) * fraction`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -63,6 +64,55 @@ impl MemoryManager {
 }
 
 impl ManagerBuilder {
+    /// Holds the whole process to `bytes`, memory that nobody reports included.
+    ///
+    /// A thread measures the process, and the budget is whatever the limit leaves. As unreported
+    /// memory grows, the allocator returns its free pages, caches yield, operators spill and new work
+    /// waits. If that is not enough, the task that is responsible fails with
+    /// [`OverProcessLimit`](crate::ErrorKind::OverProcessLimit).
+    ///
+    /// A [`budget`](Self::budget), or one that is carved by Spark's settings, is then an upper bound.
+    ///
+    /// ```
+    /// use ebbpool::{GIB, MemoryManager};
+    ///
+    /// let manager = MemoryManager::builder().process_limit(GIB).build()?;
+    /// let process = manager.snapshot().process.unwrap();
+    /// assert!(manager.usage().budget + process.unreported < GIB);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn process_limit(mut self, bytes: u64) -> Self {
+        self.sizing.process_limit = Some(ProcessLimit::Bytes(bytes));
+        self
+    }
+
+    /// A [`process_limit`](Self::process_limit) of what the process's control group allows, or else of
+    /// the machine's RAM. A manager that is given no size has this limit anyway, with Spark's budget
+    /// as its upper bound.
+    pub fn container_limit(mut self) -> Self {
+        self.sizing.process_limit = Some(ProcessLimit::System);
+        self
+    }
+
+    /// The part of the process limit that is kept unused, to absorb bursts. The default is an
+    /// eighth, or for a limit below 256 MiB the lesser of 32 MiB and a sixth.
+    pub fn headroom(self, bytes: u64) -> Self {
+        self.monitor(|monitor| monitor.headroom(bytes))
+    }
+
+    /// How the global allocator returns its free pages to the system, under a process limit. The
+    /// default suits glibc. The hook runs on the monitor's thread, or on any that
+    /// [refreshes](crate::process::Monitor::refresh) it.
+    pub fn purge_hook(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.monitor(|monitor| monitor.purge_hook(hook))
+    }
+
+    /// What the process uses, under a process limit. The default is the operating system's figure.
+    /// Close to the limit the hook is called every millisecond, from any thread.
+    pub fn measure_hook(self, hook: impl Fn() -> u64 + Send + Sync + 'static) -> Self {
+        self.monitor(|monitor| monitor.measure_hook(hook))
+    }
+
     /// Makes the heap budget exactly `bytes`, with no reserve, fraction or minimum.
     pub fn budget(mut self, bytes: u64) -> Self {
         self.sizing.budget = Some(bytes);
@@ -71,7 +121,7 @@ impl ManagerBuilder {
 
     /// The memory to carve the budget from: at least 1.5 times the reserve. The default is the
     /// limit of the process's control group, or else the machine's RAM, which takes the
-    /// `system-memory` feature.
+    /// `system-memory` feature. The process is then [held to it](Self::container_limit) too.
     pub fn system_memory(self, bytes: u64) -> Self {
         self.set(Key::SYSTEM_MEMORY, "system memory", bytes)
     }
@@ -140,13 +190,38 @@ impl ManagerBuilder {
     ///
     /// # Errors
     ///
-    /// As [`plan`](Self::plan), or if a budget is above [`MAX_BUDGET`](crate::MAX_BUDGET) or the
-    /// policy's regions do not fit in it.
+    /// As [`plan`](Self::plan); if a budget is above [`MAX_BUDGET`](crate::MAX_BUDGET) or the
+    /// policy's regions do not fit in it; or if the process is at its limit already.
     pub fn build(self) -> Result<MemoryManager, SettingsError> {
         let plan = self.plan()?;
         let heap = self.pool(&plan.heap, Mode::Heap)?;
         let off_heap = self.pool(&plan.off_heap, Mode::OffHeap)?;
-        Ok(MemoryManager::from_parts(heap, off_heap, self.disk, plan))
+        let start = |limit: &Figure| self.start_monitor(limit.bytes, &[&heap, &off_heap]);
+        let monitor = plan.process_limit.as_ref().map(start).transpose()?;
+        Ok(MemoryManager::from_parts([heap, off_heap], self.disk, monitor, plan))
+    }
+
+    fn start_monitor(&self, limit: u64, pools: &[&Pool]) -> Result<Monitor, SettingsError> {
+        let error = |message| SettingsError::new(SettingsErrorKind::SystemMemory, message);
+        let monitor = self.sizing.monitor.clone().start(limit, pools);
+        let monitor = monitor.map_err(|cause| error(cause.to_string()))?;
+        // A container may be full only for now, but a limit that is given is likely a mistake then.
+        let ProcessUsage { limit, headroom, used, .. } = monitor.usage();
+        if matches!(self.sizing.process_limit, Some(ProcessLimit::Bytes(_)))
+            && used >= limit.saturating_sub(headroom)
+        {
+            let [limit, headroom, used] = [limit, headroom, used].map(ByteSize);
+            return Err(error(format!(
+                "a process limit of {limit} leaves no budget: the process uses {used} already, and \
+                 {headroom} is headroom; raise the limit"
+            )));
+        }
+        Ok(monitor)
+    }
+
+    fn monitor(mut self, set: impl FnOnce(MonitorBuilder) -> MonitorBuilder) -> Self {
+        self.sizing.monitor = set(self.sizing.monitor);
+        self
     }
 
     fn set(mut self, key: Key, name: &str, value: impl fmt::Display) -> Self {

@@ -19,11 +19,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! ebbpool counts the bytes that it is told about; it is not an allocator. Reserve before you
-//! allocate, and shrink after you free.
+//! A pool counts the bytes that it is told about: reserve before you allocate, and shrink after you
+//! free. With a [process limit](ManagerBuilder::process_limit), the rest is measured and counts too.
 //!
 //! | To | Use |
 //! | --- | --- |
+//! | Keep the whole process under one number | [`ManagerBuilder::process_limit`], [`process`] |
 //! | Size the budget, by hand or from Spark's keys | [`MemoryManager::builder`], [`Settings`], [`Plan`] |
 //! | Hold memory for running work | [`Task`], [`Reservation`], [`Buffer`] |
 //! | Let the pool take that memory back | [`Spill`], [`Spillable`], [`Disk`] |
@@ -37,7 +38,8 @@
 //! None costs anything on the fast path. These are on by default:
 //!
 //! - `settings-file`: `Settings::from_file`, which reads a `spark-defaults.conf`.
-//! - `system-memory`: a builder that is given no size finds the memory of the container or machine.
+//! - `system-memory`: a builder that is given no size finds the memory of the container or machine,
+//!   and holds the process to it.
 //!
 //! These are off:
 //!
@@ -96,6 +98,14 @@ pub mod pool {
     pub use ebbpool_policy::FractionError;
     #[doc(inline)]
     pub use ebbpool_pool::{DEFAULT_DEADLINE, Job, PoolBuilder, SpillRequest, Within};
+}
+
+/// What holds a process to its [limit](ManagerBuilder::process_limit).
+pub mod process {
+    #[doc(inline)]
+    pub use ebbpool_pool::ProcessUsage;
+    #[doc(inline)]
+    pub use ebbpool_process::{CountingAllocator, ExtraHeadroom, Monitor};
 }
 
 /// The parts of a [`Snapshot`] and of an [`Error`].

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ebbpool_disk::Disk;
 use ebbpool_eviction::{Cache, CacheBuilder, CacheError, Codec, Evictor, Key};
 use ebbpool_pool::{Error, Mode, Pool, Snapshot, Task, TaskBuilder, Usage};
+use ebbpool_process::Monitor;
 
 use crate::Plan;
 
@@ -20,12 +21,18 @@ struct Inner {
     heap: Pool,
     off_heap: Pool,
     disk: Option<Disk>,
+    monitor: Option<Monitor>,
     plan: Plan,
 }
 
 impl MemoryManager {
-    pub(crate) fn from_parts(heap: Pool, off_heap: Pool, disk: Option<Disk>, plan: Plan) -> Self {
-        Self(Arc::new(Inner { heap, off_heap, disk, plan }))
+    pub(crate) fn from_parts(
+        [heap, off_heap]: [Pool; 2],
+        disk: Option<Disk>,
+        monitor: Option<Monitor>,
+        plan: Plan,
+    ) -> Self {
+        Self(Arc::new(Inner { heap, off_heap, disk, monitor, plan }))
     }
 
     /// A unit of work that gets a fair share, such as a query. The name is for reports.
@@ -110,6 +117,11 @@ impl MemoryManager {
     /// The disk for spill files, if the manager was built with one.
     pub fn disk(&self) -> Option<&Disk> {
         self.0.disk.as_ref()
+    }
+
+    /// What holds the process to its [limit](crate::ManagerBuilder::process_limit), if it has one.
+    pub fn monitor(&self) -> Option<&Monitor> {
+        self.0.monitor.as_ref()
     }
 
     /// The sizes that it was built with, their sources and any warnings about its settings.

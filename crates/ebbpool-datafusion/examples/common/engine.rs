@@ -36,13 +36,16 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) async fn new(options: &EngineOptions) -> Result<Self> {
-        let bytes = usize::try_from(options.budget)?;
-        match options.pool {
-            Pool::Ebbpool => Self::in_budget(options, &Budget::new(options.budget)?).await,
-            Pool::Greedy => Self::on_runtime(options, stock(GreedyMemoryPool::new(bytes))).await,
-            Pool::Fair => Self::on_runtime(options, stock(FairSpillPool::new(bytes))).await,
-            Pool::None => Self::on_runtime(options, RuntimeEnvBuilder::new()).await,
+        if let Some(budget) = options.ebbpool()? {
+            return Self::in_budget(options, &budget).await;
         }
+        let bytes = usize::try_from(options.budget)?;
+        let runtime = match options.pool {
+            Pool::Greedy => stock(GreedyMemoryPool::new(bytes)),
+            Pool::Fair => stock(FairSpillPool::new(bytes)),
+            Pool::None | Pool::Ebbpool => RuntimeEnvBuilder::new(),
+        };
+        Self::on_runtime(options, runtime).await
     }
 
     pub(crate) async fn in_budget(options: &EngineOptions, budget: &Budget) -> Result<Self> {

@@ -1,14 +1,18 @@
 use std::num::NonZeroU16;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use datafusion::config::ConfigOptions;
+use ebbpool_datafusion::Budget;
 
 #[derive(Debug, Clone, Args)]
 pub(crate) struct EngineOptions {
-    /// Memory for queries and cache together, such as 256m or 1GiB
+    /// Memory for what queries report and for the cache, such as 256m or 1GiB
     #[arg(long, default_value = "256m", value_name = "SIZE", value_parser = ebbpool::parse_size)]
     pub(crate) budget: u64,
+    /// Memory for the whole process, in place of --budget
+    #[arg(long, value_name = "SIZE", value_parser = ebbpool::parse_size, conflicts_with = "budget")]
+    pub(crate) memory: Option<u64>,
     /// The memory pool
     #[arg(long, value_enum, default_value_t = Pool::Ebbpool)]
     pub(crate) pool: Pool,
@@ -24,6 +28,18 @@ pub(crate) struct EngineOptions {
     /// Print one JSON object for each query
     #[arg(long)]
     pub(crate) json: bool,
+}
+
+impl EngineOptions {
+    /// The budget of `--pool ebbpool`, or `None` for another pool.
+    pub(crate) fn ebbpool(&self) -> Result<Option<Budget>> {
+        Ok(match (self.pool, self.memory) {
+            (Pool::Ebbpool, Some(bytes)) => Some(Budget::for_process(bytes)?),
+            (Pool::Ebbpool, None) => Some(Budget::new(self.budget)?),
+            (_, Some(_)) => bail!("only ebbpool limits the process; give this pool a --budget"),
+            (_, None) => None,
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]

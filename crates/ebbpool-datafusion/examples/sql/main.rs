@@ -1,7 +1,7 @@
 //! Runs SQL on your own Parquet and CSV files, in a budget or on one of DataFusion's own pools.
 //!
 //! ```text
-//! cargo run --release -p ebbpool-datafusion --example sql -- --data FOLDER --budget 256m query.sql
+//! cargo run --release -p ebbpool-datafusion --example sql -- --data FOLDER --memory 320m query.sql
 //! ```
 
 #[cfg(not(feature = "datafusion-56"))]

@@ -28,7 +28,7 @@ pub(crate) struct Options {
     #[arg(long, default_value = "100", value_name = "MB", requires = "slow_store")]
     pub(crate) bandwidth: NonZeroU32,
     /// Give the cache this fixed part of the budget and the pool the rest; 0 is no cache
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = percent, conflicts_with = "memory")]
     pub(crate) split: Option<f64>,
     /// Use ebbpool as a plain MemoryPool: no admission, fitted settings or reruns
     #[arg(long)]

@@ -49,8 +49,7 @@ impl Rig {
         let total = options.engine.budget;
         let cache_bytes = (total as f64 * options.split.unwrap_or(0.0) / 100.0) as u64;
         let queries = EngineOptions { budget: total - cache_bytes, ..options.engine.clone() };
-        let budget =
-            (queries.pool == Pool::Ebbpool).then(|| Budget::new(queries.budget)).transpose()?;
+        let budget = queries.ebbpool()?;
         let engine = match &budget {
             Some(budget) if options.plain => Engine::on_runtime(&queries, budget.runtime()).await?,
             Some(budget) => Engine::in_budget(&queries, budget).await?,
@@ -74,7 +73,12 @@ impl Rig {
 
     /// Stock DataFusion with no limit, whose answers are taken to be right.
     pub(crate) async fn unbounded(options: &Options, folder: &Path) -> Result<Self> {
-        let stock = EngineOptions { pool: Pool::None, set: Vec::new(), ..options.engine.clone() };
+        let stock = EngineOptions {
+            pool: Pool::None,
+            memory: None,
+            set: Vec::new(),
+            ..options.engine.clone()
+        };
         let (engine, store) =
             (Engine::new(&stock).await?, Arc::new(MeteredStore::new(folder, None)?));
         Self { engine, store: store.clone(), scale: options.scale }.with_tables(store).await

@@ -93,6 +93,10 @@ impl TaskPool {
         LAST_CHARGED.get() == Some(self.budget_id)
     }
 
+    pub(crate) fn task(&self) -> &Task {
+        &self.task
+    }
+
     /// The most that this task could hold alone.
     pub(crate) fn limit(&self) -> u64 {
         self.budget().min(self.session_limit)

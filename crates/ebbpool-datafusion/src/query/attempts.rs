@@ -20,6 +20,8 @@ use crate::budget::Budget;
 use crate::joins::guard_joins;
 use crate::refusal::{normalise, refusal};
 use crate::store::ObjectVersions;
+use crate::traffic::wait_for_end;
+use crate::watch::check_batches;
 
 /// A query whose objects are replaced this many times fails with that error.
 const MOST_REPLACEMENTS: usize = 3;
@@ -71,9 +73,9 @@ impl Query {
         let (mut company, mut replacements) = (Company::Others, 0);
         loop {
             let admission = self.budget.admit_with(company, &name, plan, &context).await?;
-            let watch = history.watch(admission.plan());
+            let metrics = history.watch(admission.plan());
             let error = match first_rows(&admission).await {
-                Ok(batches) => return Ok(self.finish(batches, &admission, watch)),
+                Ok(batches) => return Ok(self.finish(batches, &admission, metrics)),
                 Err(error) => error,
             };
             if admission.shape.runs_only_once
@@ -85,7 +87,7 @@ impl Query {
                 replacements += 1;
             } else if refusal(&error).is_none() {
                 return Err(error);
-            } else if company == Company::Others && admission.pool.was_crowded() {
+            } else if company == Company::Others && admission.was_crowded() {
                 company = Company::Alone;
             } else if economise(self.state.config_mut().options_mut(), &admission.shape) {
                 context = context.with_session_config(self.state.config().clone());
@@ -94,7 +96,9 @@ impl Query {
                 return Err(error);
             }
             tracing::debug!(query = name, %error, "running again");
-            drop((watch, admission));
+            let failed = Arc::downgrade(&admission.pool);
+            drop((metrics, admission));
+            wait_for_end(&failed).await;
             history.count_attempt();
             plan = self.plan().await?;
         }
@@ -105,12 +109,12 @@ impl Query {
         self,
         batches: Batches,
         admission: &Admission,
-        watch: impl Send + 'static,
+        metrics: impl Send + 'static,
     ) -> Batches {
         let (pool, traffic) = (Arc::clone(&admission.pool), self.budget.traffic);
         let spare = pool.spare_needed();
         pool.keep_spare(spare);
-        let until_the_end = (watch, self.versions);
+        let until_the_end = (metrics, self.versions);
         let on_batch = move |_: &_| {
             let _ = &until_the_end;
             traffic.batches.fetch_add(1, Relaxed);
@@ -122,7 +126,10 @@ impl Query {
 
 /// Executes a plan as far as its first row, and returns all of its batches.
 async fn first_rows(admission: &Admission) -> Result<Batches> {
-    let batches = execute_stream(admission.plan(), admission.context())?;
+    let mut batches = execute_stream(admission.plan(), admission.context())?;
+    if let Some(watch) = &admission.watch {
+        batches = check_batches(batches, watch);
+    }
     let mut batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0));
     Ok(match batches.try_next().await? {
         Some(first) => stream::iter([Ok(first)]).chain(batches).boxed(),

@@ -2,6 +2,7 @@
 
 mod account;
 mod builder;
+mod control;
 mod pool;
 mod reservation;
 mod spill_requests;
@@ -10,6 +11,7 @@ mod task;
 
 pub use account::Account;
 pub use builder::{DEFAULT_DEADLINE, PoolBuilder};
+pub use control::PoolControl;
 pub use pool::Pool;
 pub use reservation::{Reservation, Within};
 pub use spill_requests::{SpillRequest, SpillRequests};

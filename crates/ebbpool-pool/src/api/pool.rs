@@ -9,7 +9,7 @@ use ebbpool_sync::Caller;
 use super::{Account, PoolBuilder, Task, TaskBuilder};
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::stats::{Mode, Snapshot, Usage};
+use crate::stats::{Mode, ProcessUsage, Snapshot, Usage};
 use crate::storage::Reclaim;
 
 /// One budget, shared by tasks and caches. Clones refer to the same pool.
@@ -70,6 +70,11 @@ impl Pool {
         self.0.usage()
     }
 
+    /// The latest figures of the process, if it has a limit.
+    pub fn process_usage(&self) -> Option<ProcessUsage> {
+        self.0.process_usage()
+    }
+
     /// The most that storage could hold now: Spark's `maxOnHeapStorageMemory`.
     pub fn storage_ceiling(&self) -> u64 {
         let layout = self.layout();
@@ -85,7 +90,8 @@ impl Pool {
     ///
     /// To fit a lower budget it evicts blocks, protected or not, and then spills idle operators on
     /// this thread and asks busy ones to spill. What is still over shows as [`Usage::debt`], and
-    /// nothing is granted until that is paid.
+    /// nothing is granted until that is paid. In a process with a limit, the pool has this budget or
+    /// what the limit leaves, whichever is less.
     ///
     /// # Errors
     ///

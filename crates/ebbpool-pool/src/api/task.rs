@@ -40,6 +40,20 @@ impl Task {
     pub fn cancel(&self) {
         self.0.cancel();
     }
+
+    /// Call this between batches of work that allocates without reserving.
+    ///
+    /// In a process with a limit, what this thread allocates from now on is put down to this task,
+    /// until the thread works for another. The call usually takes a few nanoseconds.
+    ///
+    /// # Errors
+    ///
+    /// [`OverProcessLimit`](crate::ErrorKind::OverProcessLimit) if the task has been stopped to
+    /// keep the process within its limit, or [`Cancelled`](crate::ErrorKind::Cancelled).
+    #[inline]
+    pub fn check(&self) -> Result<(), Error> {
+        self.0.check()
+    }
 }
 
 impl fmt::Debug for Task {

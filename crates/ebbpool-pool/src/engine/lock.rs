@@ -13,6 +13,7 @@ use ebbpool_policy::Load;
 use ebbpool_sync::{Alarm, CachePadded, Mutex, MutexGuard, Signal};
 use smallvec::SmallVec;
 
+use super::budget::Budget;
 use super::{Engine, Operator, TaskState};
 use crate::consumer::Consumer;
 use crate::error::Error;
@@ -42,6 +43,7 @@ struct State {
     leases: Leases<LeaseRecord>,
     /// Set while the queue has a scan to catch up on.
     scan: Option<Alarm>,
+    budget: Budget,
 }
 
 /// What the engine keeps for a request in the queue.
@@ -80,10 +82,9 @@ struct Afterwards {
 }
 
 impl Lock {
-    pub(super) fn new() -> Self {
-        Self(
-            Mutex::new(State { queue: WaitQueue::new(), leases: Leases::new(), scan: None }).into(),
-        )
+    pub(super) fn new(budget: u64) -> Self {
+        let (queue, leases, budget) = (WaitQueue::new(), Leases::new(), Budget::new(budget));
+        Self(Mutex::new(State { queue, leases, scan: None, budget }).into())
     }
 }
 
@@ -116,6 +117,10 @@ impl Engine {
 impl Locked<'_> {
     pub(super) fn queue(&mut self) -> &mut WaitQueue<Queued> {
         &mut self.state.queue
+    }
+
+    pub(super) fn budget(&mut self) -> &mut Budget {
+        &mut self.state.budget
     }
 
     /// Gives a request a place. The caller has revoked the leases, and must read the figures again.

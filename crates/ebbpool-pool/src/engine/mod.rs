@@ -6,6 +6,7 @@
 //! 2. [`grant`]: a compare-and-swap on the pool's word and one on the task's.
 //! 3. [`request`]: exact figures under the lock, then eviction, spilling and waiting.
 
+mod budget;
 mod grant;
 mod lock;
 mod report;
@@ -17,7 +18,7 @@ mod task;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use compact_str::CompactString;
@@ -34,10 +35,11 @@ use crate::error::Error;
 use crate::hook::Hook;
 use crate::lease::LeaseMark;
 use crate::ledger::{Alert, Free, Ledger, Side};
+use crate::monitor::ProcessMonitor;
 use crate::need::PoolFigures;
 use crate::rules::Rules;
 use crate::spill::Registry;
-use crate::stats::{Mode, Usage, telemetry};
+use crate::stats::{Mode, Usage};
 use crate::storage::Accounts;
 
 /// The settings of a pool that never change.
@@ -61,6 +63,7 @@ pub(crate) struct Engine {
     reports: Reports,
     ids: CachePadded<AtomicU64>,
     config: Config,
+    monitor: OnceLock<Box<dyn ProcessMonitor>>,
     this: Weak<Self>,
 }
 
@@ -75,13 +78,14 @@ impl Engine {
         Ok(Arc::new_cyclic(|this| Self {
             ledger,
             lease_mark: Default::default(),
-            lock: Lock::new(),
+            lock: Lock::new(budget),
             rules,
             accounts: Default::default(),
             operators: Registry::new(),
             reports: Default::default(),
             ids: Default::default(),
             config,
+            monitor: OnceLock::new(),
             this: this.clone(),
         }))
     }
@@ -105,17 +109,19 @@ impl Engine {
         self.ledger.usage()
     }
 
-    pub(crate) fn resize(&self, budget: u64) -> Result<(), Error> {
-        let layout = self.rules.layout(budget, Some(self.layout()))?;
-        let mut locked = self.lock();
-        locked.revoke_leases();
-        self.ledger.resize(layout);
-        drop(locked);
-        self.evict_debt(true);
-        self.spill_debt();
-        telemetry::resized(&self.config.name, budget);
-        self.publish_gauges();
-        Ok(())
+    pub(crate) fn usage_with_credit(&self) -> Usage {
+        self.ledger.usage()
+    }
+
+    pub(crate) fn attach(&self, monitor: Box<dyn ProcessMonitor>) -> Result<(), Error> {
+        self.monitor.set(monitor).map_err(|_| {
+            Error::invalid(format!("the {} pool has a process limit already", self.config.name))
+        })
+    }
+
+    #[inline]
+    pub(crate) fn monitor(&self) -> Option<&dyn ProcessMonitor> {
+        self.monitor.get().map(|monitor| &**monitor)
     }
 
     /// Takes back all lease credit, so that the shared figures are exact.

@@ -13,7 +13,7 @@ use super::{Engine, TaskState};
 use crate::consumer::Consumer;
 use crate::error::{Error, ErrorKind, PoolReport, Refusal, Requester};
 use crate::stats::{
-    ActivityStats, ConsumerSnapshot, Holder, Peak, Snapshot, TaskSnapshot, telemetry,
+    ActivityStats, ConsumerSnapshot, Holder, Peak, ProcessUsage, Snapshot, TaskSnapshot, telemetry,
 };
 use crate::storage::AccountState;
 
@@ -93,10 +93,22 @@ impl Engine {
         self.stats(task, consumer).for_each(ActivityStats::count_refusal);
     }
 
-    pub(super) fn publish_gauges(&self) {
+    pub(crate) fn publish_gauges(&self) {
         if cfg!(feature = "metrics") {
-            telemetry::gauges(&self.config.name, self.ledger.usage());
+            telemetry::gauges(&self.config.name, self.ledger.usage(), self.process_usage());
         }
+    }
+
+    pub(crate) fn process_usage(&self) -> Option<ProcessUsage> {
+        self.monitor().map(|monitor| monitor.usage())
+    }
+
+    pub(crate) fn task(&self, id: u64) -> Option<Arc<TaskState>> {
+        self.reports.tasks.get(&id)?.upgrade()
+    }
+
+    pub(crate) fn task_ids(&self) -> Vec<u64> {
+        self.reports.tasks.iter().map(|entry| *entry.key()).collect()
     }
 
     /// The counters that one event goes into.
@@ -135,10 +147,10 @@ impl Engine {
         let (layout, usage) = (self.layout(), self.ledger.usage());
         let region =
             if matches!(requester, Requester::Cache) { layout.storage } else { layout.execution };
-        let (pool, name) = (self.share(), name.into());
+        let (pool, name, process) = (self.share(), name.into(), self.process_usage());
         Error::refusal(
             kind,
-            Refusal { pool, name, requester, bytes, available, region, usage, holders },
+            Refusal { pool, name, requester, bytes, available, region, usage, process, holders },
         )
     }
 
@@ -151,6 +163,7 @@ impl Engine {
             mode: self.config.mode,
             policy: format!("{:?}", self.policy()),
             usage,
+            process: self.process_usage(),
             peak_execution: self.reports.peak_execution.get(),
             peak_storage: self.reports.peak_storage.get(),
             activity: self.reports.stats.get(),
@@ -175,6 +188,7 @@ impl TaskState {
             name: self.name().to_owned(),
             bytes,
             peak: self.peak.get().max(bytes),
+            unreported: self.engine.monitor().map_or(0, |it| it.unreported(self.id())),
             limit: Some(figures.limit).filter(|&limit| limit < u64::MAX),
             weight: figures.weight,
             waiting: self.waiters.load(Relaxed),

@@ -54,6 +54,9 @@ impl ReservationState {
         if bytes == 0 {
             return true;
         }
+        if let Some(monitor) = self.task.engine.monitor() {
+            monitor.note_grow(self.task.id());
+        }
         if !self.task.engine.grant_directly(&self.task, &self.claim(bytes, reserved)) {
             return false;
         }

@@ -176,13 +176,13 @@ impl Engine {
     }
 
     /// Pays as much debt as idle operators can, and asks busy ones for the rest.
-    pub(super) fn spill_debt(&self) {
+    pub(crate) fn spill_debt(&self) {
         while let Some(operator) = self.ask_for_debt().filter(|_| !in_spill()) {
             self.spill(&operator, None);
         }
     }
 
-    fn ask_for_debt(&self) -> Option<Arc<Operator>> {
+    pub(crate) fn ask_for_debt(&self) -> Option<Arc<Operator>> {
         let debt = self.debt();
         (debt > 0 && !self.operators.is_empty()).then(|| self.operators.ask_for_debt(debt))?
     }

@@ -9,8 +9,9 @@ use ebbpool_sync::atomic::Ordering::Relaxed;
 
 use super::Engine;
 use crate::consumer::Consumers;
+use crate::error::{Error, Overrun};
 use crate::spill::{Rank, Ranked};
-use crate::stats::{ActivityStats, Peak};
+use crate::stats::{ActivityStats, Peak, telemetry};
 use crate::task_counter::{Flag, TaskCounter};
 
 pub(crate) struct TaskState {
@@ -59,13 +60,40 @@ impl TaskState {
         &self.engine
     }
 
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.counter.id()
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
     pub(crate) fn held(&self) -> u64 {
         self.engine.revoke_leases();
+        self.held_with_credit()
+    }
+
+    pub(crate) fn held_with_credit(&self) -> u64 {
         self.counter.figures().held
+    }
+
+    #[inline]
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if let Some(monitor) = self.engine.monitor() {
+            monitor.note_check(self.id());
+        }
+        if self.is_cancelled() { Err(Error::stopped(self.name(), self.overrun())) } else { Ok(()) }
+    }
+
+    /// Why the process's monitor has stopped it, if it has.
+    pub(super) fn overrun(&self) -> Option<Overrun> {
+        self.engine.monitor()?.overrun(self.id())
+    }
+
+    pub(crate) fn stop(&self) {
+        self.cancel();
+        telemetry::stopped(&self.engine.config.name, self.name(), self.overrun());
     }
 
     pub(crate) fn cancel(&self) {

@@ -1,11 +1,13 @@
 //! Errors, and the sentences that explain them.
 
+mod overrun;
 mod refusal;
 
 use std::any::Any;
 use std::fmt;
 
 use compact_str::CompactString;
+pub use overrun::Overrun;
 pub(crate) use refusal::{PoolReport, Refusal, Requester};
 
 use crate::stats::Holder;
@@ -34,6 +36,9 @@ pub enum ErrorKind {
     Deadlock,
     /// The task was cancelled.
     Cancelled,
+    /// The task would take the process past its limit: drop what it holds, and raise the limit
+    /// or make the task keep less.
+    OverProcessLimit,
     /// Only the caller's own operator is left to spill: do so, and grow again.
     SpillRequested,
     /// The operator's [`Spill`](crate::Spill) failed or panicked; the source says how.
@@ -64,6 +69,8 @@ enum Cause {
     },
     /// The operator was still being spilled at the deadline.
     Locked(CompactString),
+    /// The task may not go on: it was cancelled, or stopped for the sake of its process.
+    Stopped(CompactString, Option<Overrun>),
     Argument(String),
 }
 
@@ -97,6 +104,11 @@ impl Error {
 
     pub(crate) fn still_spilling(consumer: CompactString) -> Self {
         Self::new(ErrorKind::Timeout, Cause::Locked(consumer))
+    }
+
+    pub(crate) fn stopped(task: &str, overrun: Option<Overrun>) -> Self {
+        let kind = overrun.map_or(ErrorKind::Cancelled, |_| ErrorKind::OverProcessLimit);
+        Self::new(kind, Cause::Stopped(task.into(), overrun))
     }
 
     pub(crate) fn invalid(message: String) -> Self {
@@ -139,6 +151,11 @@ impl fmt::Display for Error {
                 f,
                 "{consumer:?} could not be locked, because its spill was still under way at the \
                  deadline. Allow more time, or make the spill faster"
+            ),
+            Cause::Stopped(task, Some(overrun)) => overrun.describe(task, f),
+            Cause::Stopped(task, None) => write!(
+                f,
+                "task {task:?} has been cancelled. Drop its reservations to free their memory"
             ),
             Cause::Argument(message) => f.write_str(message),
         }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use compact_str::CompactString;
 
 use super::ErrorKind;
-use crate::stats::{ByteSize, Holder, Usage};
+use crate::stats::{ByteSize, Holder, ProcessUsage, Usage};
 
 /// What a refusal looks up only when it is read.
 pub(crate) trait PoolReport: Send + Sync {
@@ -28,6 +28,7 @@ pub(crate) struct Refusal {
     /// The most that its side of the pool can hold.
     pub(crate) region: u64,
     pub(crate) usage: Usage,
+    pub(crate) process: Option<ProcessUsage>,
     pub(crate) holders: OnceLock<Arc<[Holder]>>,
 }
 
@@ -65,6 +66,10 @@ impl Refusal {
         write!(f, "tasks hold {execution} and caches {storage}")?;
         if debt > 0 {
             write!(f, ", which is {} of debt", ByteSize(debt))?;
+        }
+        if let Some(process) = self.process.filter(|it| it.used > it.limit / 2) {
+            let [limit, unreported] = [process.limit, process.unreported].map(ByteSize);
+            write!(f, ". Of the process's limit of {limit}, unreported memory takes {unreported}")?;
         }
         list(f, ". Largest holders: ", self.holders().iter())?;
         if let Requester::Task { awaited, .. } = &self.requester {

@@ -10,4 +10,6 @@ pub(crate) mod telemetry;
 pub use byte_size::ByteSize;
 pub use counters::{Activity, Evictions};
 pub(crate) use counters::{ActivityStats, EvictionStats, Peak};
-pub use snapshot::{CacheSnapshot, ConsumerSnapshot, Holder, Mode, Snapshot, TaskSnapshot, Usage};
+pub use snapshot::{
+    CacheSnapshot, ConsumerSnapshot, Holder, Mode, ProcessUsage, Snapshot, TaskSnapshot, Usage,
+};

@@ -45,6 +45,21 @@ pub struct Usage {
     pub debt: u64,
 }
 
+/// The memory of a process that has a limit, in bytes, as last measured.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct ProcessUsage {
+    /// The most that the process may use.
+    pub limit: u64,
+    /// The part of the limit that is kept unused, to absorb bursts.
+    pub headroom: u64,
+    /// What the process uses.
+    pub used: u64,
+    /// The part of that which no task or cache is charged for.
+    pub unreported: u64,
+}
+
 /// A pool with its tasks, reservations and caches. It displays as a table. Sizes are in bytes.
 ///
 /// A reservation's peak is exact. The peak of a task or pool with several busy reservations may
@@ -61,6 +76,8 @@ pub struct Snapshot {
     pub policy: String,
     /// Its current figures.
     pub usage: Usage,
+    /// Those of its process, if that has a limit.
+    pub process: Option<ProcessUsage>,
     /// The most that tasks have held.
     pub peak_execution: u64,
     /// The most that caches have held.
@@ -86,6 +103,8 @@ pub struct TaskSnapshot {
     pub bytes: u64,
     /// The most that they have held.
     pub peak: u64,
+    /// The unreported memory of the process that is put down to it. This is an estimate.
+    pub unreported: u64,
     /// Its hard limit, if it has one.
     pub limit: Option<u64>,
     /// Its weight.

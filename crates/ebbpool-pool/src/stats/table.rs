@@ -17,6 +17,11 @@ impl fmt::Display for Snapshot {
             write!(f, ", {} of debt", ByteSize(self.usage.debt))?;
         }
         write!(f, "; {}", self.policy)?;
+        if let Some(process) = self.process {
+            let [limit, used, unreported] =
+                [process.limit, process.used, process.unreported].map(ByteSize);
+            write!(f, "\nprocess: {limit} limit, {used} used, {unreported} unreported")?;
+        }
 
         let rows = self.rows();
         let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
@@ -46,6 +51,11 @@ impl Snapshot {
             for consumer in &task.consumers {
                 let name = format!("    {}", consumer.name.escape_debug());
                 rows.push(work(name, consumer.bytes, consumer.peak, consumer.activity));
+            }
+            if task.unreported > 0 {
+                let mut row = Row::default();
+                (row[0], row[1]) = ("    (unreported)".into(), size(task.unreported));
+                rows.push(row);
             }
         }
         rows.push(storage("storage".into(), self.usage.storage, self.peak_storage, self.evictions));

@@ -9,7 +9,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use super::Usage;
+use super::{ProcessUsage, Usage};
 
 /// A sink's panic goes no further: the caller may be a `Drop`, or be carrying a grant.
 macro_rules! event {
@@ -50,18 +50,26 @@ pub(crate) fn resized(pool: &str, budget: u64) {
     event!(info, pool, budget, "resized");
 }
 
-pub(crate) fn gauges(pool: &str, usage: Usage) {
-    #[cfg(feature = "metrics")]
-    for (name, bytes) in [
-        ("ebbpool_budget_bytes", usage.budget),
-        ("ebbpool_execution_bytes", usage.execution),
-        ("ebbpool_storage_bytes", usage.storage),
-        ("ebbpool_debt_bytes", usage.debt),
-    ] {
-        ebbpool_sync::contain(|| {
-            metrics::gauge!(name, "pool" => pool.to_owned()).set(bytes as f64)
-        });
+pub(crate) fn stopped(pool: &str, task: &str, reason: impl Debug) {
+    event!(warn, pool, task, ?reason, "stopped to keep the process within its limit");
+    count(pool, "ebbpool_stopped_tasks_total", 1);
+}
+
+pub(crate) fn gauges(pool: &str, usage: Usage, process: Option<ProcessUsage>) {
+    gauge(pool, "ebbpool_budget_bytes", usage.budget);
+    gauge(pool, "ebbpool_execution_bytes", usage.execution);
+    gauge(pool, "ebbpool_storage_bytes", usage.storage);
+    gauge(pool, "ebbpool_debt_bytes", usage.debt);
+    if let Some(process) = process {
+        gauge(pool, "ebbpool_process_limit_bytes", process.limit);
+        gauge(pool, "ebbpool_process_used_bytes", process.used);
+        gauge(pool, "ebbpool_process_unreported_bytes", process.unreported);
     }
+}
+
+fn gauge(pool: &str, name: &'static str, bytes: u64) {
+    #[cfg(feature = "metrics")]
+    ebbpool_sync::contain(|| metrics::gauge!(name, "pool" => pool.to_owned()).set(bytes as f64));
 }
 
 #[inline]

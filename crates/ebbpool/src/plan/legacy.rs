@@ -9,7 +9,7 @@ use super::{Figure, Plan, PoolPlan};
 use crate::MIB;
 use crate::settings::{Key, SettingsError};
 
-pub(super) fn plan(sizing: &Sizing) -> Result<Plan, SettingsError> {
+pub(super) fn plan(sizing: &Sizing, limit: Option<&Figure>) -> Result<Plan, SettingsError> {
     // Spark checks the unified fractions although this mode does not use them.
     sizing.fraction(Key::MEMORY_FRACTION, 0.0)?;
     sizing.fraction(Key::STORAGE_FRACTION, 0.0)?;
@@ -21,7 +21,7 @@ pub(super) fn plan(sizing: &Sizing) -> Result<Plan, SettingsError> {
 
     let system = match sizing.budget {
         Some(bytes) => Figure::new(bytes, "the exact budget"),
-        None => sizing.system(32 * MIB, "the minimum of legacy mode")?,
+        None => sizing.system(limit, 32 * MIB, "the minimum of legacy mode")?,
     };
     let execution_bytes = scale(system.bytes, [&execution, &execution_safety]);
     let storage_bytes = scale(system.bytes, [&storage, &storage_safety]);

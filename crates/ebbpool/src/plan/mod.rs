@@ -1,5 +1,7 @@
 //! The sizes that some settings lead to, and where each came from.
 
+#[cfg(feature = "system-memory")]
+mod cgroup;
 mod legacy;
 mod sizing;
 #[cfg(feature = "system-memory")]
@@ -10,7 +12,7 @@ use std::sync::Arc;
 
 use ebbpool_policy::{Claim, Layout, Load, Policy, Terms};
 
-pub(crate) use self::sizing::Sizing;
+pub(crate) use self::sizing::{ProcessLimit, Sizing};
 
 /// How a manager divides memory. See [`ManagerBuilder::plan`](crate::ManagerBuilder::plan).
 #[derive(Clone, Debug)]
@@ -22,6 +24,9 @@ pub struct Plan {
     pub reserved: Figure,
     /// What is left for data that the manager is not told about.
     pub user: Figure,
+    /// The limit that the whole process is held to, if any. The budgets are then the most that the
+    /// pools may have.
+    pub process_limit: Option<Figure>,
     /// The heap pool.
     pub heap: PoolPlan,
     /// The off-heap pool, which is in addition to system memory.

@@ -6,7 +6,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use ebbpool_policy::Policy;
-use ebbpool_pool::ByteSize;
+use ebbpool_pool::{ByteSize, MAX_BUDGET};
+use ebbpool_process::MonitorBuilder;
 
 use super::{Figure, Plan, PoolPlan, legacy, unified};
 use crate::MIB;
@@ -20,7 +21,19 @@ pub(crate) struct Sizing {
     pub(crate) budget: Option<u64>,
     /// The policy, in place of the one that the settings choose.
     pub(crate) policy: Option<Arc<dyn Policy>>,
+    pub(crate) process_limit: Option<ProcessLimit>,
+    pub(crate) monitor: MonitorBuilder,
 }
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ProcessLimit {
+    Bytes(u64),
+    /// That of the container, or else the machine's RAM.
+    System,
+}
+
+/// Spark's sizing in one of its modes. The figure stands for system memory if the settings give none.
+type Carve = fn(&Sizing, Option<&Figure>) -> Result<Plan, SettingsError>;
 
 /// A fraction and where it came from.
 pub(super) struct Fraction<'a> {
@@ -31,7 +44,13 @@ pub(super) struct Fraction<'a> {
 impl Sizing {
     pub(crate) fn plan(&self) -> Result<Plan, SettingsError> {
         let legacy = self.switch(Key::LEGACY_MODE)?;
-        let mut plan = if legacy { legacy::plan(self) } else { unified::plan(self) }?;
+        let limit = self.process_limit()?;
+        let carve = if legacy { legacy::plan } else { unified::plan };
+        let mut plan = match &limit {
+            Some(limit) if self.budget_follows_limit() => self.all_of(limit, carve)?,
+            _ => carve(self, limit.as_ref())?,
+        };
+        plan.process_limit = limit;
         if let Some(policy) = &self.policy {
             for pool in [&mut plan.heap, &mut plan.off_heap] {
                 *pool = PoolPlan::new(pool.budget.clone(), policy.clone(), &format!("{policy:?}"));
@@ -39,6 +58,50 @@ impl Sizing {
         }
         plan.warnings.extend(self.warnings(legacy, &plan));
         Ok(plan)
+    }
+
+    /// A size that comes from the machine is a limit too.
+    fn process_limit(&self) -> Result<Option<Figure>, SettingsError> {
+        match self.process_limit {
+            Some(ProcessLimit::Bytes(bytes)) => {
+                Ok(Some(Figure::new(bytes.min(MAX_BUDGET), "the process limit")))
+            }
+            None if self.has_size() => Ok(None),
+            None | Some(ProcessLimit::System) => system_memory().map(Some),
+        }
+    }
+
+    fn has_size(&self) -> bool {
+        self.budget.is_some() || self.has_any(&[Key::SYSTEM_MEMORY, Key::EXECUTOR_MEMORY])
+    }
+
+    fn has_any(&self, keys: &[Key]) -> bool {
+        keys.iter().any(|&key| self.settings.get(key).is_some())
+    }
+
+    /// Whether a limit was asked for, and nothing says how to carve a budget from it.
+    fn budget_follows_limit(&self) -> bool {
+        self.process_limit.is_some()
+            && !self.has_size()
+            && !self.has_any(&[Key::RESERVED_MEMORY, Key::MEMORY_FRACTION])
+    }
+
+    /// The plan in which the pools may have all of `limit` but the headroom.
+    fn all_of(&self, limit: &Figure, carve: Carve) -> Result<Plan, SettingsError> {
+        let (headroom, off_heap) = (self.monitor.headroom_of(limit.bytes), self.off_heap()?.bytes);
+        let bytes = limit.bytes.saturating_sub(headroom).saturating_sub(off_heap);
+        if bytes == 0 {
+            let [limit, headroom, off_heap] = [limit.bytes, headroom, off_heap].map(ByteSize);
+            let message = format!(
+                "a process limit of {limit} leaves no budget beside {headroom} of headroom and \
+                 {off_heap} off the heap; raise the limit"
+            );
+            return Err(SettingsError::new(SettingsErrorKind::SystemMemory, message));
+        }
+        let mut plan = carve(&Self { budget: Some(bytes), ..self.clone() }, None)?;
+        plan.heap.budget.source = "system - reserved - off-heap, less what is unreported".into();
+        plan.user = Figure::new(0, "measured, and taken off the budget");
+        Ok(Plan { system: limit.clone(), reserved: Figure::new(headroom, "the headroom"), ..plan })
     }
 
     pub(super) fn fraction(&self, key: Key, default: f64) -> Result<Fraction<'_>, SettingsError> {
@@ -53,7 +116,12 @@ impl Sizing {
     }
 
     /// System memory. Both it and the executor's memory must reach `minimum`, for `reason`.
-    pub(super) fn system(&self, minimum: u64, reason: &str) -> Result<Figure, SettingsError> {
+    pub(super) fn system(
+        &self,
+        limit: Option<&Figure>,
+        minimum: u64,
+        reason: &str,
+    ) -> Result<Figure, SettingsError> {
         let check = |figure: Figure, kind| {
             if figure.bytes >= minimum {
                 return Ok(figure);
@@ -72,9 +140,8 @@ impl Sizing {
 
         let given = sized(Key::SYSTEM_MEMORY, SettingsErrorKind::SystemMemory)?;
         let executor = sized(Key::EXECUTOR_MEMORY, SettingsErrorKind::ExecutorMemory)?;
-        given
-            .or(executor)
-            .map_or_else(|| check(system_memory()?, SettingsErrorKind::SystemMemory), Ok)
+        let limit = || limit.cloned().expect("a manager that is given no size has a limit");
+        given.or(executor).map_or_else(|| check(limit(), SettingsErrorKind::SystemMemory), Ok)
     }
 
     /// The off-heap budget. As in Spark, a size makes the pool exist even if it is not enabled.
@@ -157,7 +224,7 @@ impl Plan {
         let user = Figure::new(left.unwrap_or(0), "system - reserved - budget");
         let excess = "the execution and storage regions add up to more than system memory";
         let warnings = left.is_none().then(|| excess.to_owned()).into_iter().collect();
-        Self { system, reserved, user, heap, off_heap, warnings }
+        Self { system, reserved, user, process_limit: None, heap, off_heap, warnings }
     }
 }
 

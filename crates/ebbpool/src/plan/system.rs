@@ -1,8 +1,10 @@
 //! The memory that this process may use.
 
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use std::path::Path;
 
-use super::Figure;
+use sysinfo::System;
+
+use super::{Figure, cgroup};
 use crate::{SettingsError, SettingsErrorKind};
 
 /// The tightest limit on the process's control group and its parents, or else the machine's RAM.
@@ -12,14 +14,7 @@ pub(super) fn memory() -> Result<Figure, SettingsError> {
         SettingsError::new(SettingsErrorKind::SystemMemory, message)
     })?;
     system.refresh_memory();
-    // `System::cgroup_limits` reads only the root group; the process's own walks up to it.
-    let limits = sysinfo::get_current_pid().ok().and_then(|pid| {
-        let only = ProcessesToUpdate::Some(&[pid]);
-        let nothing = ProcessRefreshKind::nothing().without_tasks();
-        system.refresh_processes_specifics(only, false, nothing);
-        system.process(pid)?.cgroup_limits()
-    });
-    Ok(tighter(system.total_memory(), limits.map(|limits| limits.total_memory)))
+    Ok(tighter(system.total_memory(), cgroup::limit(Path::new("/"))))
 }
 
 fn tighter(ram_bytes: u64, limit_bytes: Option<u64>) -> Figure {

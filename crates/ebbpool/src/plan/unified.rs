@@ -9,7 +9,7 @@ use super::{Figure, Plan, PoolPlan};
 use crate::MIB;
 use crate::settings::{Key, SettingsError, SettingsErrorKind};
 
-pub(super) fn plan(sizing: &Sizing) -> Result<Plan, SettingsError> {
+pub(super) fn plan(sizing: &Sizing, limit: Option<&Figure>) -> Result<Plan, SettingsError> {
     let memory_fraction = sizing.fraction(Key::MEMORY_FRACTION, 0.6)?;
     let storage_fraction = sizing.fraction(Key::STORAGE_FRACTION, 0.5)?;
 
@@ -19,7 +19,7 @@ pub(super) fn plan(sizing: &Sizing) -> Result<Plan, SettingsError> {
     } else {
         let reserved = reserved(sizing)?;
         let minimum = reserved.bytes + reserved.bytes.div_ceil(2);
-        let system = sizing.system(minimum, "which is 1.5 times the reserved memory")?;
+        let system = sizing.system(limit, minimum, "which is 1.5 times the reserved memory")?;
         let bytes = scale(system.bytes - reserved.bytes, [&memory_fraction]);
         let budget = Figure::new(bytes, format!("(system - reserved) x {memory_fraction}"));
         if bytes == 0 {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use ballista_executor::executor_process::start_executor_process;
 use clap::Parser;
-use ebbpool_ballista::{Budget, SharedMemory};
+use ebbpool_ballista::SharedMemory;
 
 use crate::options::Options;
 
@@ -31,7 +31,7 @@ async fn main() -> Result<()> {
         .and_then(|()| tempfile::tempfile_in(work_dir))
         .with_context(|| format!("cannot write to --work-dir {}", work_dir.display()))?;
 
-    let memory = SharedMemory::new(Budget::new(options.budget)?);
+    let memory = SharedMemory::new(options.size.budget()?);
     let config = memory.with_cached_files(options.cache_files).install(options.config(work_dir)?);
     health::serve(options.bind_host, options.bind_health_port, config.health.clone()).await?;
     start_executor_process(Arc::new(config))

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_executor::executor_process::ExecutorProcessConfig;
-use clap::{Parser, ValueEnum};
+use clap::{Args, Parser, ValueEnum};
+use ebbpool_ballista::Budget;
 
 /// A Ballista executor whose tasks and cache share one memory budget.
 #[derive(Debug, Parser)]
 #[command(name = "ebbpool-executor", version)]
 pub(crate) struct Options {
-    /// Memory for all tasks and the cache together, such as 8g
-    #[arg(long, value_name = "SIZE", value_parser = ebbpool::parse_size)]
-    pub(crate) budget: u64,
+    #[command(flatten)]
+    pub(crate) size: Size,
     /// Cache the bytes of files too, which pays on a network mount
     #[arg(long)]
     pub(crate) cache_files: bool,
@@ -64,6 +64,24 @@ pub(crate) struct Options {
     /// Must be the same as the scheduler's
     #[arg(long, value_enum, default_value_t = Scheduling::PushStaged)]
     task_scheduling_policy: Scheduling,
+}
+
+#[derive(Debug, Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Size {
+    /// Memory for the whole process, such as 8g
+    #[arg(long, value_name = "SIZE", value_parser = ebbpool::parse_size)]
+    memory: Option<u64>,
+    /// Memory for what tasks report and for the cache; the process is held to its container's limit
+    #[arg(long, value_name = "SIZE", value_parser = ebbpool::parse_size)]
+    budget: Option<u64>,
+}
+
+impl Size {
+    pub(crate) fn budget(&self) -> Result<Budget> {
+        let budget = self.memory.map(Budget::for_process).or_else(|| self.budget.map(Budget::new));
+        Ok(budget.context("give --memory or --budget")??)
+    }
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -141,6 +159,18 @@ mod tests {
         parse("--scheduler-host=192.0.2.1 --bind-host=192.0.2.2").check_reachable().await?;
         parse("--scheduler-host=192.0.2.1 --external-host=proxy").check_reachable().await?;
         parse("--scheduler-host=127.0.0.1").check_reachable().await
+    }
+
+    #[test]
+    fn the_size_is_of_the_process_or_of_the_budget_and_the_process_has_a_limit_either_way() {
+        let plan = |arguments: &str| {
+            let options = Options::try_parse_from(arguments.split(' ')).ok()?;
+            let plan = options.size.budget().unwrap().manager().plan().clone();
+            Some((plan.heap.budget.bytes, plan.process_limit.unwrap().bytes))
+        };
+        assert_eq!(plan("executor --memory 8g"), Some((7 << 30, 8 << 30)));
+        assert_eq!(plan("executor --budget 1m").unwrap().0, 1 << 20);
+        assert_eq!((plan("executor"), plan("executor --budget 1g --memory 2g")), (None, None));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ebbpool_policy::Claim;
-use ebbpool_sync::{Caller, Signal};
+use ebbpool_sync::{Alarm, Caller, Signal};
 
 use super::spilling::in_spill;
 use super::{Engine, Operator, ReservationState, TaskState};
@@ -24,6 +24,8 @@ use crate::wait_queue::Ticket;
 /// the budget if that is more, and at most half of the budget.
 const SCRATCH: u64 = 1 << 20;
 const SCRATCH_PART: u64 = 32;
+/// How often a request looks whether a budget that was cut has come back.
+const CUT_RETRY: Duration = Duration::from_millis(10);
 
 /// One call for execution memory. Dropping it, at any point, withdraws it.
 pub(crate) struct Request<'a> {
@@ -33,7 +35,9 @@ pub(crate) struct Request<'a> {
     operator: Option<Arc<Operator>>,
     want: Want,
     caller: Caller,
+    /// How long it may wait in its next place, and in all of them.
     deadline: Duration,
+    whole_deadline: Duration,
     /// Whether it is scratch memory that may become debt.
     may_overdraw: bool,
     /// Bytes that were evicted for it, and are neither free nor granted.
@@ -131,6 +135,7 @@ impl<'a> Request<'a> {
             want,
             caller,
             deadline,
+            whole_deadline: deadline,
             may_overdraw: false,
             in_hand: 0,
             place: None,
@@ -151,19 +156,62 @@ impl<'a> Request<'a> {
             self.withdraw();
             match step {
                 Step::Granted(bytes) => return Ok(bytes),
-                Step::Refused(kind, seen) => return Err(self.refuse(kind, &seen)),
+                Step::Refused(kind, seen) => self.outwait_cut(kind, &seen).await?,
                 Step::Overdraw => {
                     let bytes = self.want.claim.bytes;
                     return self.engine().lock().overdraw(self.task, bytes).map(|()| bytes);
                 }
                 Step::Evict { bytes, protected } => self.evict(bytes, protected).await,
                 Step::Spill(scope, seen) => {
-                    self.spill(scope, seen).await.map_err(|kind| self.refuse(kind, &seen))?;
+                    if let Err(kind) = self.spill(scope, seen).await {
+                        self.outwait_cut(kind, &seen).await?;
+                    }
                 }
                 Step::Sleep => self.sleep().await,
                 Step::Yield => ebbpool_sync::yield_now(),
             }
         }
+    }
+
+    /// Fails the request, unless it lacks only what the process's monitor has just taken off the
+    /// budget. Then it steps aside for a while and starts again, since a burst soon passes.
+    async fn outwait_cut(&mut self, kind: ErrorKind, seen: &Seen<'_>) -> Result<(), Error> {
+        let (engine, Want { call, claim, .. }) = (self.engine(), self.want);
+        let lacks = match seen.need.excess {
+            0 => claim.bytes.saturating_sub(seen.need.available()),
+            excess => excess,
+        };
+        let may_pass = call.may_wait()
+            && matches!(kind, ErrorKind::OverBudget | ErrorKind::OverCap | ErrorKind::Deadlock)
+            && engine.monitor().is_some()
+            && (1..=engine.recent_cut()).contains(&lacks);
+        if !may_pass {
+            return Err(self.refuse(kind, seen));
+        }
+        let start = *self.since.get_or_insert_with(Instant::now);
+        let left = self.whole_deadline.saturating_sub(start.elapsed());
+        if left.is_zero() {
+            return Err(self.refuse(ErrorKind::Timeout, seen));
+        }
+        self.leave();
+        let signal = Arc::new(Signal::default());
+        let ring = signal.clone();
+        let _alarm = Alarm::set(left.min(CUT_RETRY), move || ring.notify());
+        self.caller.wait(&signal).await;
+        (self.deadline, self.rings, self.search) = (left, 0, VictimSearch::new());
+        self.forget_findings();
+        Ok(())
+    }
+
+    /// Gives up its place, and what it has in hand.
+    fn leave(&mut self) {
+        let engine = self.engine();
+        engine.free(std::mem::take(&mut self.in_hand));
+        if let Some(ticket) = self.ticket() {
+            engine.lock().dequeue(ticket);
+            self.former_place = self.place.take();
+        }
+        self.withdraw();
     }
 
     /// Takes back what it asked of operators from a place that it has left.
@@ -189,6 +237,11 @@ impl<'a> Request<'a> {
     fn refuse(&self, kind: ErrorKind, Seen { need, task, .. }: &Seen<'_>) -> Error {
         let (engine, Want { call, claim, .. }) = (self.engine(), self.want);
         engine.count_refusal(self.task, self.consumer.as_deref());
+        if kind == ErrorKind::Cancelled
+            && let Some(overrun) = self.task.overrun()
+        {
+            return Error::stopped(self.task.name(), Some(overrun));
+        }
         let requester = Requester::Task {
             consumer: self.consumer.as_ref().map(|consumer| consumer.name.clone()),
             held: task.held,
@@ -216,15 +269,9 @@ impl<'a> Request<'a> {
 
 impl Drop for Request<'_> {
     fn drop(&mut self) {
-        let engine = self.engine();
-        engine.free(self.in_hand);
-        if let Some(ticket) = self.ticket() {
-            engine.lock().dequeue(ticket);
-            self.former_place = self.place.take();
-        }
-        self.withdraw();
+        self.leave();
         if let Some(since) = self.since {
-            engine.count_wait(self.task, self.consumer.as_deref(), since.elapsed());
+            self.engine().count_wait(self.task, self.consumer.as_deref(), since.elapsed());
         }
     }
 }

@@ -19,6 +19,11 @@ impl<'a> Request<'a> {
         }
         let place = self.place.as_ref().expect("a request takes a place before it sleeps");
         self.caller.wait(&place.signal).await;
+        self.forget_findings();
+    }
+
+    /// After a sleep, anything may have changed.
+    pub(super) fn forget_findings(&mut self) {
         (self.want.evictable, self.want.claim.last_resort) = (u64::MAX, false);
         (self.searched, self.ending) = (None, None);
         self.search.doubt(u64::MAX);
