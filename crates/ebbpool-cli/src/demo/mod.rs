@@ -14,9 +14,9 @@ mod svg;
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use ebbpool::stats::ByteSize;
-use ebbpool::{Disk, MIB};
+use ebbpool::{Disk, MIB, MemoryManager};
 
 use self::blocks::Blocks;
 use self::census::Census;
@@ -75,25 +75,28 @@ fn destinations(options: &Options) -> Result<[Option<Destination>; 2]> {
 
 fn work(options: &Options, output: impl Write) -> Result<Report> {
     let manager = options.manager()?;
-    let layout = manager.heap().layout();
-    let guaranteed = layout.budget() - layout.protected;
+    let budget = manager.heap().layout().budget();
+    let limits = |tasks, census: &Census| {
+        Limits::new(guaranteed(&manager), tasks, census)
+            .map_err(|error| anyhow!("{error}; raise {}", options.size_option()))
+    };
     // A budget that is too small for any input is refused before this one is read.
-    Limits::new(guaranteed, 1, &Census::new())?;
+    limits(1, &Census::new())?;
 
     let disk = Disk::new(std::env::temp_dir())?;
     let input = match &options.file {
         Some(path) => Input::open(path)?,
-        None => generate::access_log(options.budget.min(MAX_GENERATED_BYTES))
+        None => generate::access_log(budget.min(MAX_GENERATED_BYTES))
             .and_then(|file| Input::new("generated text", file))
             .with_context(|| format!("cannot generate text in {}", disk.folder().display()))?,
     };
     let cache = options.cache(&manager);
     let mut recorder = Recorder::start(manager.clone(), cache.clone(), input.len())?;
     let output = recorder.progress.wrap_write(output);
-    let blocks = Blocks::new(input, cache, options.budget, recorder.progress.clone());
+    let blocks = Blocks::new(input, cache, budget, recorder.progress.clone());
 
     let census = recorder.phase("scan", || 0, || blocks.scan())?;
-    let limits = Limits::new(guaranteed, options.tasks(), &census)?;
+    let limits = limits(options.tasks(), &census)?;
     let sort = Sort::new(&manager, disk, limits);
     let parts = recorder.phase("sort", || sort.spilled_bytes(), || sort.sort(&blocks))?;
     let lines = recorder.phase("merge", || sort.spilled_bytes(), || sort.merge(parts, output))?;
@@ -107,9 +110,17 @@ fn work(options: &Options, output: impl Write) -> Result<Report> {
         tasks => format!("{tasks} tasks"),
     };
     Ok(recorder.finish(format!(
-        "{lines} lines ({}) sorted by {tasks} in a budget of {} ({})",
+        "{lines} lines ({}) sorted by {tasks} in {} ({})",
         ByteSize(input.len()),
-        ByteSize(options.budget),
+        options.size(),
         options.rules(),
     )))
+}
+
+/// The execution memory that is available however full the cache is. Under a process limit the budget
+/// moves, and the sort's own threads will lower it.
+fn guaranteed(manager: &MemoryManager) -> u64 {
+    let layout = manager.heap().layout();
+    let bytes = layout.budget() - layout.protected;
+    if manager.monitor().is_some() { bytes - bytes / 4 } else { bytes }
 }

@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+use ebbpool::stats::ByteSize;
 use ebbpool::{Clock, Elastic, Lru, MemoryManager, SettingsError, Static, Unified, parse_size};
 use ebbpool_lirs::Lirs;
 
@@ -15,7 +16,10 @@ pub(crate) struct Options {
     pub(super) file: Option<PathBuf>,
     /// The memory that the cache and the sort share
     #[arg(long, value_name = "SIZE", default_value = "64m", value_parser = parse_size)]
-    pub(super) budget: u64,
+    budget: u64,
+    /// The memory of the whole process, in place of --budget
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, conflicts_with = "budget")]
+    memory: Option<u64>,
     /// The tasks that sort at once, if the budget has room for them [default: one a core, 2 to 8]
     #[arg(long, value_name = "N")]
     tasks: Option<NonZeroU64>,
@@ -60,7 +64,10 @@ impl Options {
     }
 
     pub(super) fn manager(&self) -> Result<MemoryManager, SettingsError> {
-        let builder = MemoryManager::builder().budget(self.budget);
+        let builder = match self.memory {
+            Some(bytes) => MemoryManager::builder().process_limit(bytes),
+            None => MemoryManager::builder().budget(self.budget),
+        };
         match self.policy {
             Policy::Unified => builder.policy(Unified::default()).build(),
             Policy::Static => builder.policy(Static::default()).build(),
@@ -73,6 +80,19 @@ impl Options {
             Evictor::Lru => manager.cache(Lru::default()),
             Evictor::Clock => manager.cache(Clock::default()),
             Evictor::Lirs => manager.cache(Lirs::default()),
+        }
+    }
+
+    /// The option that gives the size.
+    pub(super) fn size_option(&self) -> &'static str {
+        if self.memory.is_some() { "--memory" } else { "--budget" }
+    }
+
+    /// The size, as in "a budget of 64.0 MiB".
+    pub(super) fn size(&self) -> String {
+        match self.memory {
+            Some(bytes) => format!("a process of {}", ByteSize(bytes)),
+            None => format!("a budget of {}", ByteSize(self.budget)),
         }
     }
 

@@ -85,8 +85,8 @@ impl Recorder {
         drop(running);
         samples.extend(sampler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         samples.sort_by_key(|sample| sample.time);
-        let layout = manager.heap().layout();
-        Report { title, budget: layout.budget(), protected: layout.protected, samples, phases }
+        let limit = manager.monitor().map(|monitor| monitor.usage().limit);
+        Report { title, limit, samples, phases }
     }
 
     fn counts(&self, spilled_bytes: u64) -> Counts {
@@ -104,5 +104,13 @@ impl Recorder {
 fn sample(manager: &MemoryManager, start: Instant) -> Sample {
     let usage = manager.usage();
     let resident = memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem as u64);
-    Sample { time: start.elapsed(), execution: usage.execution, storage: usage.storage, resident }
+    Sample {
+        time: start.elapsed(),
+        budget: usage.budget,
+        protected: manager.heap().layout().protected,
+        execution: usage.execution,
+        storage: usage.storage,
+        unreported: manager.monitor().map_or(0, |monitor| monitor.usage().unreported),
+        resident,
+    }
 }

@@ -13,8 +13,8 @@ const CHART_ROWS: u64 = 12;
 /// The figures of one run.
 pub(super) struct Report {
     pub(super) title: String,
-    pub(super) budget: u64,
-    pub(super) protected: u64,
+    /// That of the process, if it has one.
+    pub(super) limit: Option<u64>,
     /// In order of time; there is at least one.
     pub(super) samples: Vec<Sample>,
     pub(super) phases: Vec<Phase>,
@@ -23,8 +23,12 @@ pub(super) struct Report {
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
     pub(super) time: Duration,
+    pub(super) budget: u64,
+    pub(super) protected: u64,
     pub(super) execution: u64,
     pub(super) storage: u64,
+    /// This is measured only in a process with a limit.
+    pub(super) unreported: u64,
     /// The whole process's resident memory, or 0 where the system does not tell.
     pub(super) resident: u64,
 }
@@ -66,6 +70,11 @@ impl Report {
         self.phases.last().map_or(Duration::ZERO, |phase| phase.time.end)
     }
 
+    /// The size that the run was given.
+    pub(super) fn size(&self) -> u64 {
+        self.limit.unwrap_or(self.samples[0].budget)
+    }
+
     /// The latest sample at each of `count` evenly spaced moments.
     pub(super) fn resample(&self, count: u32) -> impl Iterator<Item = Sample> {
         (1..=count).map(move |step| {
@@ -83,14 +92,15 @@ impl Report {
         let columns: Vec<_> = self.resample(CHART_COLUMNS).collect();
         let mut chart = String::new();
         for row in (0..CHART_ROWS).rev() {
-            let level = self.budget as f64 * (row as f64 + 0.5) / CHART_ROWS as f64;
-            let cell = |sample: &Sample| match () {
-                () if sample.storage as f64 >= level => '░',
-                () if (sample.storage + sample.execution) as f64 >= level => '█',
+            let level = self.size() as f64 * (row as f64 + 0.5) / CHART_ROWS as f64;
+            let cell = |&Sample { unreported, storage, execution, .. }: &Sample| match () {
+                () if unreported as f64 >= level => '▒',
+                () if (unreported + storage) as f64 >= level => '░',
+                () if (unreported + storage + execution) as f64 >= level => '█',
                 () => ' ',
             };
             let label = if row + 1 == CHART_ROWS {
-                ByteSize(self.budget).to_string()
+                ByteSize(self.size()).to_string()
             } else {
                 String::new()
             };
@@ -109,7 +119,8 @@ impl Report {
             names = format!("{:<end$}", format!("{names}{} ", phase.name));
         }
         let (zero, blank) = (0, "");
-        let legend = "█ execution   ░ storage";
+        let unreported = self.limit.map_or("", |_| "   ▒ unreported   (the top is the limit)");
+        let legend = format!("█ execution   ░ storage{unreported}");
         format!("{chart}{zero:>10} └{axis}\n{blank:12}{}\n{blank:12}{legend}\n", names.trim_end())
     }
 

@@ -11,6 +11,7 @@ const SIZE: (u32, u32) = (880, 360);
 const POINTS: u32 = 400;
 const EXECUTION: RGBColor = RGBColor(0xe6, 0x7e, 0x22);
 const STORAGE: RGBColor = RGBColor(0x8e, 0xc1, 0xe3);
+const UNREPORTED: RGBColor = RGBColor(0xc9, 0xce, 0xd4);
 const INK: RGBColor = RGBColor(0x33, 0x3b, 0x44);
 const FAINT: RGBColor = RGBColor(0x8a, 0x93, 0x9c);
 
@@ -19,12 +20,12 @@ pub(super) fn render(report: &Report) -> Result<String> {
         report.samples.first().copied().into_iter().chain(report.resample(POINTS)).collect();
     let units = [(GIB, "GiB"), (MIB, "MiB")];
     let (unit, unit_name) =
-        units.into_iter().find(|(unit, _)| report.budget >= 4 * unit).unwrap_or((KIB, "KiB"));
+        units.into_iter().find(|(unit, _)| report.size() >= 4 * unit).unwrap_or((KIB, "KiB"));
     let height = |bytes: u64| bytes as f64 / unit as f64;
     let curve = |bytes: fn(&Sample) -> u64| {
         samples.iter().map(move |sample| (sample.time.as_secs_f64(), height(bytes(sample))))
     };
-    let (end, top) = (report.duration().as_secs_f64(), 1.3 * height(report.budget));
+    let (end, top) = (report.duration().as_secs_f64(), 1.3 * height(report.size()));
     let text = |size: u32| ("sans-serif", size).into_font().color(&INK);
 
     let mut svg = String::new();
@@ -39,8 +40,13 @@ pub(super) fn render(report: &Report) -> Result<String> {
         .y_label_area_size(60)
         .build_cartesian_2d(0.0..end, 0.0..top)?;
 
-    chart.draw_series(AreaSeries::new(curve(|s| s.storage + s.execution), 0.0, EXECUTION))?;
-    chart.draw_series(AreaSeries::new(curve(|s| s.storage), 0.0, STORAGE))?;
+    chart.draw_series(AreaSeries::new(
+        curve(|s| s.unreported + s.storage + s.execution),
+        0.0,
+        EXECUTION,
+    ))?;
+    chart.draw_series(AreaSeries::new(curve(|s| s.unreported + s.storage), 0.0, STORAGE))?;
+    chart.draw_series(AreaSeries::new(curve(|s| s.unreported), 0.0, UNREPORTED))?;
     let resident = curve(|s| s.resident).map(|(time, resident)| (time, resident.min(top)));
     chart.draw_series(LineSeries::new(resident, INK))?;
     chart
@@ -55,10 +61,15 @@ pub(super) fn render(report: &Report) -> Result<String> {
         .draw()?;
 
     let beside = text(15).pos(Pos::new(HPos::Left, VPos::Center));
-    for (name, bytes) in [("budget", report.budget), ("protected", report.protected)] {
-        let line = [(0.0, height(bytes)), (end, height(bytes))];
+    let limit = report.limit.map(|bytes| vec![(0.0, height(bytes)), (end, height(bytes))]);
+    let levels = [
+        ("budget", curve(|s| s.unreported + s.budget).collect()),
+        ("protected", curve(|s| s.unreported + s.protected).collect()),
+    ];
+    for (name, line) in levels.into_iter().chain(limit.map(|line| ("limit", line))) {
+        let last = line[line.len() - 1];
         chart.draw_series(LineSeries::new(line, FAINT))?;
-        let (x, y) = chart.backend_coord(&line[1]);
+        let (x, y) = chart.backend_coord(&last);
         root.draw_text(name, &beside, (x + 8, y))?;
     }
     for phase in &report.phases {
@@ -69,7 +80,8 @@ pub(super) fn render(report: &Report) -> Result<String> {
     }
     let (x, bottom) = chart.backend_coord(&(end, 0.0));
     let legend = [("storage", STORAGE, 6), ("execution", EXECUTION, 6), ("process RSS", INK, 1)];
-    for ((name, color, half), row) in legend.into_iter().zip(0..) {
+    let unreported = report.limit.map(|_| ("unreported", UNREPORTED, 6));
+    for ((name, color, half), row) in unreported.into_iter().chain(legend).zip(0..) {
         let y = bottom - 10 - 22 * row;
         root.draw(&Rectangle::new([(x + 10, y - half), (x + 24, y + half)], color.filled()))?;
         root.draw_text(name, &beside, (x + 30, y))?;

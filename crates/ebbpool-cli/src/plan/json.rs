@@ -10,6 +10,7 @@ pub(super) fn render(plan: &Plan) -> String {
     root["policy"] = json!(if plan.heap.layout().shared { "unified" } else { "static" });
     root["heap"] = pool(&plan.heap);
     root["off_heap"] = pool(&plan.off_heap);
+    root["process_limit"] = json!(plan.process_limit.as_ref().map(|limit| limit.bytes));
     root["warnings"] = json!(plan.warnings);
     format!("{root:#}\n")
 }

@@ -27,6 +27,12 @@ pub(super) fn render(plan: &Plan) -> String {
             parts.push(share_table(name, pool));
         }
     }
+    if let Some(Figure { bytes, source, .. }) = &plan.process_limit {
+        parts.push(format!(
+            "The process is held to {}, {source}. Unreported memory may lower the budgets.\n",
+            ByteSize(*bytes)
+        ));
+    }
     parts.push("A task waits until it can have the lower figure, and stops at the upper.\n".into());
     parts.join("\n")
 }

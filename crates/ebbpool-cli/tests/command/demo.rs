@@ -168,3 +168,18 @@ fn an_output_keeps_its_permissions_and_is_written_through_a_link() {
     assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o640);
     assert!(link.is_symlink());
 }
+
+#[test]
+fn a_process_limit_takes_the_place_of_the_budget_and_shows_in_both_timelines() {
+    let text = lines(900_000, |random| awkward(random, 40));
+    let sandbox = Sandbox::with("in", &text);
+    let report = sandbox.run("demo in --memory 40m --output out --svg picture");
+    assert!(sandbox.read("out") == sorted(&text));
+    assert!(spilled(&report) && report.contains("a process of 40.0 MiB"), "{report}");
+    assert!(report.contains("│▒") && report.contains("▒ unreported"), "{report}");
+    let picture = String::from_utf8(sandbox.read("picture")).unwrap();
+    assert!(picture.contains("\nlimit\n") && picture.contains("\nunreported\n"));
+
+    sandbox.refuse("demo in --memory 1m", &["1.0 MiB leaves no budget", "raise the limit"]);
+    sandbox.refuse("demo in --memory 40m --budget 4m", &["--memory", "--budget"]);
+}

@@ -36,7 +36,7 @@ impl Limits {
         let needed = longest + second + MIN_SPARE;
         ensure!(
             needed <= guaranteed,
-            "{}: the sort needs {} of execution memory but can count on only {}; raise --budget",
+            "{}: the sort needs {} of execution memory but can count on only {}",
             if longest + second > MIN_SPARE {
                 format!("a line of {} bytes is too long for the budget", census.longest[0] - 1)
             } else {
