@@ -1,6 +1,6 @@
 //! The synchronisation primitives of [ebbpool](https://docs.rs/ebbpool).
 //!
-//! Every atomic, lock, fence, futex call and deadline in the other crates comes from here. Built
+//! Every atomic, lock, fence, futex call and deadline of the pool and its caches comes from here. Built
 //! with `--cfg ebbpool_loom`, the same names resolve to loom's primitives, so the models check
 //! the code that ships. Applications have no need to depend on this crate.
 

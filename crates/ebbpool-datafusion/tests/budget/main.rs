@@ -8,6 +8,7 @@ extern crate datafusion_56 as datafusion;
 mod differential;
 mod faults;
 mod pool;
+mod process;
 mod query;
 mod repeats;
 mod session;

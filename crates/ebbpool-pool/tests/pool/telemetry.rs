@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{Read, pipe};
 use std::sync::Arc;
 
+use ebbpool_pool::{Overrun, PoolControl, ProcessMonitor, ProcessUsage};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 
 use crate::support::{Call, Shelf, pool, sorter};
@@ -77,4 +78,48 @@ fn a_subscriber_that_panics_loses_no_memory() {
     let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     tracing::subscriber::with_default(subscriber.finish(), || call.ends().unwrap());
     assert_eq!((memory.size(), pool.held()), (100, (100, 0)));
+}
+
+struct FixedFigures;
+
+impl ProcessMonitor for FixedFigures {
+    fn usage(&self) -> ProcessUsage {
+        let mut usage = ProcessUsage::default();
+        (usage.limit, usage.used, usage.unreported) = (3000, 2000, 1500);
+        usage
+    }
+
+    fn unreported(&self, _: u64) -> u64 {
+        0
+    }
+
+    fn overrun(&self, _: u64) -> Option<Overrun> {
+        None
+    }
+
+    fn note_grow(&self, _: u64) {}
+
+    fn note_check(&self, _: u64) {}
+}
+
+#[test]
+fn a_monitor_adds_the_figures_of_the_process() {
+    let (recorder, pool) = (DebuggingRecorder::new(), pool());
+    let (control, task) = (PoolControl::new(&pool), pool.task("query"));
+    control.attach(FixedFigures).unwrap();
+    metrics::with_local_recorder(&recorder, || {
+        control.allow(700);
+        control.stop(control.id_of(&task).unwrap());
+    });
+    let series = recorder.snapshotter().snapshot().into_vec();
+    let value = |name| &series.iter().find(|(key, ..)| key.key().name() == name).unwrap().3;
+    assert_eq!(value("ebbpool_stopped_tasks_total"), &DebugValue::Counter(1));
+    for (name, bytes) in [
+        ("ebbpool_budget_bytes", 700.0),
+        ("ebbpool_process_limit_bytes", 3000.0),
+        ("ebbpool_process_used_bytes", 2000.0),
+        ("ebbpool_process_unreported_bytes", 1500.0),
+    ] {
+        assert_eq!(value(name), &DebugValue::Gauge(bytes.into()), "{name}");
+    }
 }

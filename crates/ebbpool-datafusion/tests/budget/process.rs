@@ -1,0 +1,162 @@
+//! Queries under a process limit. The tests say what the process uses, through the measure hook.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::Result;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::{Accumulator, Volatility, create_udaf};
+use datafusion::prelude::SessionContext;
+use ebbpool::{Buffer, Elastic, GIB, MIB, MemoryManager};
+use ebbpool_datafusion::Budget;
+use futures::TryStreamExt;
+
+use crate::support::{JOIN, answer, budget_session, collect, is_out_of_memory, unbounded};
+
+const WINDOW: &str =
+    "select sum(top - id) from (select id, max(key) over (partition by a) as top from t)";
+const GROUPS: &str =
+    "select count(*), sum(n * key) from (select key, sum(b) as n from t group by key)";
+
+/// A budget in a process of `limit` bytes that uses `used`, and nothing for what is reserved.
+async fn process(limit: u64, used: &Arc<AtomicU64>) -> Result<(Budget, SessionContext)> {
+    let used = Arc::clone(used);
+    let builder = MemoryManager::builder().process_limit(limit).policy(Elastic::new(0.0)?);
+    let manager = builder.measure_hook(move || used.load(SeqCst)).purge_hook(|| {}).build()?;
+    let budget = Budget::from(manager);
+    let context = budget_session(&budget, RuntimeEnvBuilder::new()).await?;
+    Ok((budget, context))
+}
+
+#[test]
+fn a_budget_has_a_process_limit_unless_its_manager_has_none() -> Result<()> {
+    let limit = |budget: Budget| budget.manager().monitor().map(|monitor| monitor.usage().limit);
+    assert_eq!(limit(Budget::for_process(64 * GIB)?), Some(64 * GIB));
+    assert_eq!(limit(Budget::new(MIB)?), Some(MemoryManager::builder().plan()?.system.bytes));
+    assert_eq!(limit(MemoryManager::new(MIB)?.into()), None);
+    assert!(Budget::for_process(MIB).unwrap_err().to_string().contains("raise the limit"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_window_is_stopped_before_the_copy_that_would_not_fit() -> Result<()> {
+    // One partition, since on one thread only the largest step counts.
+    let whole = WINDOW.replace("partition by a", "");
+    let (_, roomy) = process(64 * MIB, &Arc::default()).await?;
+    for sql in [WINDOW, &whole] {
+        assert_eq!(answer(&roomy, sql).await?, unbounded(sql).await?);
+    }
+
+    let (budget, tight) = process(16 * MIB, &Arc::default()).await?;
+    let error = collect(&tight, &whole).await.unwrap_err();
+    assert!(is_out_of_memory(&error), "{error}");
+    assert!(
+        error.to_string().contains("limit of 16.0 MiB") && error.to_string().contains("next step")
+    );
+
+    // Its headroom has gone with it.
+    budget.manager().monitor().unwrap().refresh();
+    assert!(budget.manager().usage().budget > 12 * MIB);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn an_aggregation_spills_and_a_join_is_replanned_to_keep_room_for_their_copies() -> Result<()>
+{
+    let (budget, context) = process(12 * MIB, &Arc::default()).await?;
+    for sql in [GROUPS, JOIN] {
+        let mut rows = budget.run(context.sql(sql).await?);
+        assert_eq!(rows.try_next().await?, Some(unbounded(sql).await?));
+        assert!(rows.attempts() > 1 || rows.metrics().spill_count() > Some(0), "{sql}");
+    }
+    Ok(())
+}
+
+/// Takes a MiB for each batch, and reports none of it.
+#[derive(Debug)]
+struct Eater {
+    /// Fresh pages, because it is by touching them that a thread gives itself away.
+    pages: Vec<Buffer>,
+    source: MemoryManager,
+    used: Arc<AtomicU64>,
+    peak: Arc<AtomicU64>,
+    budget: Budget,
+}
+
+impl Accumulator for Eater {
+    fn update_batch(&mut self, _: &[ArrayRef]) -> datafusion::error::Result<()> {
+        let mut pages = Buffer::new(self.source.off_heap().task("source").reservation("pages"));
+        (0..256).for_each(|_| pages.extend_from_slice(&[1; 4096]).unwrap());
+        self.pages.push(pages);
+        self.peak.fetch_max(self.used.fetch_add(MIB, SeqCst) + MIB, SeqCst);
+        // So that the result does not depend on when the monitor's thread gets to run.
+        self.budget.manager().monitor().unwrap().refresh();
+        Ok(())
+    }
+
+    fn merge_batch(&mut self, _: &[ArrayRef]) -> datafusion::error::Result<()> {
+        Ok(())
+    }
+
+    fn state(&mut self) -> datafusion::error::Result<Vec<ScalarValue>> {
+        Ok(vec![self.evaluate()?])
+    }
+
+    fn evaluate(&mut self) -> datafusion::error::Result<ScalarValue> {
+        Ok(0_i64.into())
+    }
+
+    fn size(&self) -> usize {
+        0
+    }
+}
+
+impl Drop for Eater {
+    fn drop(&mut self) {
+        self.used.fetch_sub(self.pages.len() as u64 * MIB, SeqCst);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux counts page faults by thread")]
+async fn a_query_that_eats_memory_fails_while_eight_beside_it_pass() -> Result<()> {
+    let (used, peak) = (Arc::<AtomicU64>::default(), Arc::<AtomicU64>::default());
+    let (budget, context) = process(256 * MIB, &used).await?;
+    let source = MemoryManager::builder().budget(0).off_heap(GIB).build()?;
+    let parts = (source, used, Arc::clone(&peak), budget);
+    let create = Arc::new(move |_: datafusion::logical_expr::function::AccumulatorArgs<'_>| {
+        let (source, used, peak, budget) = parts.clone();
+        Ok(Box::new(Eater { pages: Vec::new(), source, used, peak, budget })
+            as Box<dyn Accumulator>)
+    });
+    let int = || vec![DataType::Int64];
+    let output = Arc::new(DataType::Int64);
+    context.register_udaf(create_udaf(
+        "eat",
+        int(),
+        output,
+        Volatility::Volatile,
+        create,
+        int().into(),
+    ));
+
+    let start = |sql: &'static str| {
+        let context = context.clone();
+        tokio::spawn(async move { answer(&context, sql).await })
+    };
+    let small = "select a % 7, count(*), sum(key) from t where id < 20000 group by 1 order by 1";
+    let eater = start("select eat(value) from range(4000000)");
+    let beside: Vec<_> = (0..8).map(|_| start(small)).collect();
+
+    let error = eater.await?.unwrap_err();
+    assert!(is_out_of_memory(&error) && error.to_string().contains("was stopped"), "{error}");
+    assert!((64 * MIB..256 * MIB).contains(&peak.load(SeqCst)));
+    for query in beside {
+        assert_eq!(query.await??, unbounded(small).await?);
+    }
+    Ok(())
+}
