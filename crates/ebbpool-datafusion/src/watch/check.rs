@@ -191,7 +191,7 @@ impl Checked {
 
     /// Gets headroom for what the reader will do with `batch`.
     fn expect(&mut self, batch: &RecordBatch) -> Result<()> {
-        let Self { watch, number, partition, .. } = &*self;
+        let Self { watch, number, partition, has_large_batch, .. } = self;
         let held = batch.get_array_memory_size() as u64;
         match self.reader {
             Reader::Window(window, row_bytes) => {
@@ -206,7 +206,7 @@ impl Checked {
             }
             Reader::Operator if held < LARGE_BATCH => Ok(()),
             Reader::Operator => {
-                self.has_large_batch = true;
+                *has_large_batch = true;
                 // If this operator is a window, it has taken its step.
                 watch.clear(Step::Window(*number, *partition));
                 let copy = copy_bytes(batch);
