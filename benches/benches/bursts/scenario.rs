@@ -12,7 +12,9 @@ use ebbpool::{GIB, KIB, Lru, MIB, MemoryManager};
 
 const ROW: &str = "EBBPOOL_BURST";
 const BURSTS: usize = 5;
-const BLOCK: usize = 32 << 10;
+const BLOCK: u64 = 32 * KIB;
+/// Smaller blocks are also read at random, so that they are not evicted in the order of their addresses.
+const SMALL_BLOCKS: [u64; 3] = [16 * KIB, 4 * KIB, KIB];
 const HELD_FOR: Duration = Duration::from_millis(200);
 /// The time between bursts, for each GiB of the limit and once more.
 const REST: Duration = Duration::from_secs(1);
@@ -22,23 +24,24 @@ const FLAT_OUT: u64 = 1_000_000;
 pub(crate) fn main() {
     if let Ok(row) = env::var(ROW) {
         let row: Vec<u64> = row.split(' ').map(|number| number.parse().unwrap()).collect();
-        return child(row[0], row[1], row[2]);
+        return child(row.try_into().unwrap());
     }
-    println!("| Limit | Pieces of | MB/s | Peak RSS | The cache regains |");
-    println!("| --: | --: | --: | --: | --: |");
+    println!("| Limit | Blocks of | Pieces of | MB/s | Peak RSS | The cache regains |");
+    println!("| --: | --: | --: | --: | --: | --: |");
     for limit in [128 * MIB, 256 * MIB, GIB] {
         for (piece, rate) in
             [(KIB, 500), (MIB, 500), (KIB, FLAT_OUT), (MIB, FLAT_OUT), (limit / 10 * 6, FLAT_OUT)]
         {
-            parent(limit, piece, rate);
+            parent([limit, BLOCK, piece, rate]);
         }
     }
+    SMALL_BLOCKS.into_iter().for_each(|block| parent([256 * MIB, block, MIB, 500]));
 }
 
-fn parent(limit: u64, piece: u64, rate: u64) {
+fn parent([limit, block, piece, rate]: [u64; 4]) {
     let mut command = Command::new(env::current_exe().unwrap());
     command
-        .env(ROW, format!("{limit} {piece} {rate}"))
+        .env(ROW, format!("{limit} {block} {piece} {rate}"))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     let mut child = command.spawn().unwrap();
@@ -52,21 +55,22 @@ fn parent(limit: u64, piece: u64, rate: u64) {
     let (rate, regained) = report.split_once(' ').unwrap();
     let [peak, regained] =
         [peak, regained.parse().unwrap()].map(|it| 100.0 * it as f64 / limit as f64);
-    println!(
-        "| {} | {} | {rate} | {peak:.1}% | {regained:.1}% |",
-        ByteSize(limit),
-        ByteSize(piece)
-    );
+    let [limit, block, piece] = [limit, block, piece].map(ByteSize);
+    println!("| {limit} | {block} | {piece} | {rate} | {peak:.1}% | {regained:.1}% |");
 }
 
 /// Prints the highest rate that a burst reached, and the least that the cache had after a rest.
-fn child(limit: u64, piece: u64, rate: u64) {
+fn child([limit, block, piece, rate]: [u64; 4]) {
     let manager = MemoryManager::builder().process_limit(limit).build().unwrap();
     let cache = manager.cache(Lru::default());
     thread::spawn(move || {
+        let mut random = fastrand::Rng::with_seed(1);
         for key in 0_u64.. {
-            _ = cache.insert(key, vec![1_u8; BLOCK]);
-            if key % 32 == 0 {
+            _ = cache.insert(key, vec![1_u8; block as usize]);
+            for _ in (0..2).filter(|_| block < BLOCK) {
+                drop(cache.get(&key.saturating_sub(random.u64(..limit / block))));
+            }
+            if key % (MIB / block) == 0 {
                 thread::sleep(Duration::from_micros(500));
             }
         }

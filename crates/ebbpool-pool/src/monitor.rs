@@ -17,8 +17,8 @@ pub trait ProcessMonitor: Send + Sync + 'static {
     /// Why `task` was stopped, if it was.
     fn overrun(&self, task: u64) -> Option<Overrun>;
 
-    /// This thread has reserved memory for `task`, outside a lease.
-    fn note_grow(&self, task: u64);
+    /// This thread asks for `bytes` for `task`, outside a lease.
+    fn note_grow(&self, task: u64, bytes: u64);
 
     /// This thread has called [`Task::check`](crate::Task::check).
     fn note_check(&self, task: u64);

@@ -132,8 +132,10 @@ pub(crate) fn announced() -> u64 {
 
 /// Lets the process allocate as many more bytes as `measure` returns.
 pub(crate) fn allow(measure: impl FnOnce() -> u64) {
-    let total = TOTAL.load(SeqCst);
-    CEILING.store(total.saturating_add_unsigned(measure()), SeqCst);
+    let by_others = TOTAL.load(SeqCst).wrapping_sub(SENT.get());
+    let more = measure();
+    // What this thread has evicted meanwhile is part of `more` already.
+    CEILING.store(by_others.wrapping_add(SENT.get()).saturating_add_unsigned(more), SeqCst);
 }
 
 pub(crate) fn lift_ceiling() {

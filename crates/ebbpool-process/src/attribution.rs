@@ -1,13 +1,14 @@
 //! Telling which task the unreported memory belongs to.
 //!
 //! A thread works for the task that it last checked or reserved for, and what it allocates is put
-//! down to that task. That overstates, since a task may free on one thread what it allocated on
-//! another. So no task is blamed for more than unreported memory has grown while it ran.
+//! down to that task. That overstates, since a page fault says nothing of when the page is freed. So
+//! no task is blamed for more than unreported memory has grown while it ran.
 
-use std::cell::RefCell;
+use std::cell::Cell;
+use std::cmp::Reverse;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ebbpool_pool::Overrun;
 use foldhash::HashMap;
@@ -17,15 +18,43 @@ use crate::{allocator, os};
 /// The index of a pool among the monitor's, and the id of a task in it.
 pub(crate) type TaskKey = (usize, u64);
 
-/// Bytes by the allocator's count, which is net, and by page faults, which are not.
-type Counts = [i64; 2];
-type Meter = [AtomicI64; 2];
+/// Rises whenever a monitor wants threads to send in their counts.
+static EPOCH: AtomicU64 = AtomicU64::new(1);
+
+pub(crate) fn next_epoch() {
+    EPOCH.fetch_add(1, Relaxed);
+}
+
+/// What a thread or a task has done, in bytes.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    /// Allocated less freed, by the allocator's wrapper.
+    allocated: i64,
+    /// Touched for the first time, by page faults.
+    touched: i64,
+    /// Asked of the pool, outside a lease.
+    asked: i64,
+}
+
+/// The task that a thread works for.
+#[derive(Clone, Copy, Default)]
+struct Work {
+    /// With the id of its [`Attribution`], which is never 0.
+    task: (u64, TaskKey),
+    is_checked: bool,
+    /// When its counts were last sent: the epoch, the unreported memory, and the counts, of which
+    /// `asked` is what has been added since.
+    epoch: u64,
+    unreported: u64,
+    counts: Counts,
+}
+
+thread_local! {
+    static WORK: Cell<Work> = Cell::default();
+}
 
 pub(crate) struct Attribution {
-    /// Tells its tasks from those of another monitor.
     id: u64,
-    /// Rises whenever the monitor wants threads to send in their counts.
-    epoch: AtomicU64,
     records: Mutex<Records>,
 }
 
@@ -33,73 +62,72 @@ pub(crate) struct Attribution {
 struct Records {
     tasks: HashMap<TaskKey, Record>,
     unreported: u64,
-    suspect: Option<TaskKey>,
+    suspect: Option<Suspect>,
+}
+
+/// Of the tasks that have not been stopped, the likeliest to hold unreported memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Suspect {
+    pub(crate) task: TaskKey,
+    pub(crate) blame: u64,
+    /// The blame of all those tasks together.
+    pub(crate) blame_of_all: u64,
 }
 
 #[derive(Default)]
 struct Record {
-    meter: Arc<Meter>,
-    /// The least unreported memory since the task began, with its counts and what it held then.
+    /// The least unreported memory since the task began, what it held then, and its counts since.
     least: u64,
-    counts_then: Counts,
     held_then: u64,
+    counts: Counts,
     blame: u64,
     overrun: Option<Overrun>,
 }
 
-/// The task that this thread works for.
-struct Work {
-    task: (u64, TaskKey),
-    epoch: u64,
-    /// Where its counts go, and what they were when last sent.
-    metered: Option<(Arc<Meter>, Counts)>,
-}
-
-thread_local! {
-    static WORK: RefCell<Option<Work>> = const { RefCell::new(None) };
+/// What points to one task.
+struct Evidence {
+    task: TaskKey,
+    /// How much unreported memory has grown while it ran.
+    growth: u64,
+    /// What it may have allocated without reserving, by three measures, the most telling first.
+    measures: [u64; 3],
 }
 
 impl Attribution {
     pub(crate) fn new() -> Self {
-        static IDS: AtomicU64 = AtomicU64::new(0);
-        Self { id: IDS.fetch_add(1, Relaxed), epoch: AtomicU64::new(0), records: Mutex::default() }
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        Self { id: IDS.fetch_add(1, Relaxed), records: Mutex::default() }
     }
 
-    /// Notes that this thread works for `key`. Reading its counts takes a system call. So unless
-    /// they are wanted `at_once`, that begins only when the task has outlived an epoch.
+    /// Notes that this thread works for `key`, and has `asked` for bytes on its behalf.
+    ///
+    /// Reading a thread's counts takes a system call, so that happens once in an epoch. Only for a
+    /// task that `is_checked` does it also happen whenever the thread comes or goes.
     #[inline]
-    pub(crate) fn note_work(&self, key: TaskKey, at_once: bool) {
-        let (task, epoch) = ((self.id, key), self.epoch.load(Relaxed));
-        _ = WORK.try_with(|work| {
-            let mut work = work.borrow_mut();
-            let same = work.as_ref().filter(|work| work.task == task);
-            if same.is_some_and(|it| it.epoch == epoch && (it.metered.is_some() || !at_once)) {
-                return;
-            }
-            let is_metered = at_once || same.is_some();
-            let previous = work.take().and_then(|work| work.metered);
-            let needs_counts = is_metered || previous.is_some();
-            let metered = needs_counts.then(|| self.send(previous, is_metered.then_some(key)));
-            *work = Some(Work { task, epoch, metered: metered.flatten() });
-        });
-    }
-
-    /// Sends this thread's counts to the `previous` meter, and starts on that of `next`.
-    #[cold]
-    fn send(
-        &self,
-        previous: Option<(Arc<Meter>, Counts)>,
-        next: Option<TaskKey>,
-    ) -> Option<(Arc<Meter>, Counts)> {
-        let counts = [allocator::allocated_by_thread(), os::touched_by_thread()];
-        if let Some((meter, sent)) = previous {
-            (0..2).for_each(|i| _ = meter[i].fetch_add(counts[i].wrapping_sub(sent[i]), Relaxed));
+    pub(crate) fn note_work(&self, key: TaskKey, asked: u64, is_checked: bool) {
+        let (mut work, task) = (WORK.get(), (self.id, key));
+        let has_moved = work.task != task;
+        if work.epoch != EPOCH.load(Relaxed) || (has_moved && (is_checked || work.is_checked)) {
+            work = self.send(work);
         }
-        Some((self.records().of(next?).meter.clone(), counts))
+        work.counts.asked = work.counts.asked.saturating_add_unsigned(asked);
+        WORK.set(Work { task, is_checked: is_checked || (work.is_checked && !has_moved), ..work });
     }
 
-    pub(crate) fn next_epoch(&self) {
-        self.epoch.fetch_add(1, Relaxed);
+    /// Adds what this thread has done since the last time to the record of its task.
+    #[cold]
+    fn send(&self, work: Work) -> Work {
+        let (allocated, touched) = (allocator::allocated_by_thread(), os::touched_by_thread());
+        let mut records = self.records();
+        if work.task.0 == self.id {
+            let new = || Record { least: work.unreported, ..Record::default() };
+            let counts = &mut records.tasks.entry(work.task.1).or_insert_with(new).counts;
+            counts.allocated += allocated - work.counts.allocated;
+            counts.touched += touched - work.counts.touched;
+            counts.asked = counts.asked.saturating_add(work.counts.asked);
+        }
+        let (epoch, counts) = (EPOCH.load(Relaxed), Counts { allocated, touched, asked: 0 });
+        Work { epoch, unreported: records.unreported, counts, ..work }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -119,27 +147,17 @@ impl Attribution {
         let holdings: Vec<_> = keys.into_iter().map(|key| (key, held(key))).collect();
 
         let mut records = self.records();
-        let (mut ended, mut growth, mut grown) = (0, 0, Vec::new());
-        for (key, held) in holdings {
-            let Some(held) = held else {
-                ended += records.tasks.remove(&key).map_or(0, |record| record.blame);
-                continue;
-            };
-            let record = records.of(key);
-            grown.push((key, record.grown(unreported, noise, held)));
-            growth = growth.max(unreported - record.least);
+        let (mut ended, mut evidence) = (0, Vec::new());
+        for (task, held) in holdings {
+            match held {
+                Some(held) => {
+                    evidence.push(records.of(task).evidence(task, unreported, noise, held))
+                }
+                None => ended += records.tasks.remove(&task).map_or(0, |record| record.blame),
+            }
         }
-
-        // The allocator's counts are the better ones, where they explain a fair part of the growth.
-        let by = usize::from(grown.iter().all(|(_, bytes)| bytes[0] <= growth / 4));
-        let total: u64 = grown.iter().map(|(_, bytes)| bytes[by]).sum();
-        for (key, bytes) in grown {
-            let share = u128::from(bytes[by]) * u128::from(growth) / u128::from(total.max(1));
-            records.of(key).blame = bytes[by].min(share as u64);
-        }
-        let running = records.tasks.iter().filter(|(_, it)| it.overrun.is_none() && it.blame > 0);
-        records.suspect = running.max_by_key(|(_, record)| record.blame).map(|(&key, _)| key);
         records.unreported = unreported;
+        records.share_out(evidence);
         ended
     }
 
@@ -147,10 +165,8 @@ impl Attribution {
         self.records().tasks.get(&key).map_or(0, |record| record.blame)
     }
 
-    /// The task with the most blame that has not been stopped, and its blame.
-    pub(crate) fn suspect(&self) -> Option<(TaskKey, u64)> {
-        let records = self.records();
-        records.suspect.and_then(|key| Some((key, records.tasks.get(&key)?.blame)))
+    pub(crate) fn suspect(&self) -> Option<Suspect> {
+        self.records().suspect
     }
 
     pub(crate) fn overrun(&self, key: TaskKey) -> Option<Overrun> {
@@ -158,7 +174,9 @@ impl Attribution {
     }
 
     pub(crate) fn note_stopped(&self, key: TaskKey, overrun: Overrun) {
-        self.records().of(key).overrun = Some(overrun);
+        let mut records = self.records();
+        records.of(key).overrun = Some(overrun);
+        records.suspect = None;
     }
 
     fn records(&self) -> MutexGuard<'_, Records> {
@@ -172,21 +190,54 @@ impl Records {
             .entry(key)
             .or_insert_with(|| Record { least: self.unreported, ..Record::default() })
     }
+
+    /// Gives the growth to the likeliest task as far as its counts go, then to the next, and so on.
+    fn share_out(&mut self, mut evidence: Vec<Evidence>) {
+        let mut left = evidence.iter().map(|it| it.growth).max().unwrap_or(0);
+        let explains = |&by: &usize| evidence.iter().map(|it| it.bytes(by)).sum::<u64>() > left / 3;
+        let by = (0..2).find(explains).unwrap_or(2);
+        evidence.sort_by_key(|it| Reverse(it.likelihood(by)));
+
+        let mut suspect = None;
+        for evidence in evidence {
+            let (task, blame) = (evidence.task, evidence.bytes(by).min(left));
+            let record = self.of(task);
+            (record.blame, left) = (blame, left - blame);
+            if record.overrun.is_none() && blame > 0 {
+                suspect.get_or_insert(Suspect { task, blame, blame_of_all: 0 }).blame_of_all +=
+                    blame;
+            }
+        }
+        self.suspect = suspect;
+    }
 }
 
 impl Record {
-    /// What the task has allocated beyond its reservations since unreported memory was at its least.
-    fn grown(&mut self, unreported: u64, noise: u64, held: u64) -> [u64; 2] {
-        let counts = self.meter.each_ref().map(|count| count.load(Relaxed));
+    fn evidence(&mut self, task: TaskKey, unreported: u64, noise: u64, held: u64) -> Evidence {
         self.least = self.least.min(unreported);
         if unreported <= self.least + noise {
-            (self.counts_then, self.held_then) = (counts, held);
+            (self.counts, self.held_then) = (Counts::default(), held);
         }
-        let reserved = held.saturating_sub(self.held_then);
-        [0, 1].map(|i| {
-            let bytes = counts[i].wrapping_sub(self.counts_then[i]).max(0).unsigned_abs();
-            bytes.saturating_sub(reserved).min(unreported - self.least)
-        })
+        let Counts { allocated, touched, asked } = self.counts;
+        let reserved = held.saturating_sub(self.held_then) as i64;
+        // The second clears a task that reserves, touches and frees buffer after buffer. It misses one
+        // that reuses its buffers and leaks beside them, which the third does not.
+        let measures = [allocated - reserved, touched - asked.max(reserved), touched - reserved];
+        let measures = measures.map(|bytes| bytes.max(0).unsigned_abs());
+        Evidence { task, growth: unreported - self.least, measures }
+    }
+}
+
+impl Evidence {
+    fn bytes(&self, by: usize) -> u64 {
+        self.measures[by].min(self.growth)
+    }
+
+    /// Of two tasks that could both explain all of the growth, the one that has touched far more is
+    /// seen to free what it touches.
+    fn likelihood(&self, by: usize) -> u64 {
+        let bytes = self.bytes(by) as f64;
+        (bytes * (3.0 + bytes / self.measures[by].max(1) as f64)) as u64
     }
 }
 
@@ -194,48 +245,62 @@ impl Record {
 mod tests {
     use super::*;
 
-    const KEYS: [TaskKey; 2] = [(0, 1), (0, 2)];
+    const KEYS: [TaskKey; 2] = [(0, 0), (0, 1)];
+
+    fn touched(touched: i64) -> Counts {
+        Counts { touched, ..Counts::default() }
+    }
 
     /// Two tasks begin at 100 unreported bytes, and have counted this much by the time it is `now`.
     fn blames(counts: [Counts; 2], held: [u64; 2], now: u64) -> [u64; 2] {
         let attribution = Attribution::new();
         attribution.update(100, 10, |_| None);
-        for (key, counts) in KEYS.into_iter().zip(counts) {
-            attribution.records().of(key).meter = Arc::new(counts.map(AtomicI64::new));
-        }
-        attribution.update(now, 10, |(_, task)| Some(held[task as usize - 1]));
+        KEYS.into_iter()
+            .zip(counts)
+            .for_each(|(key, it)| attribution.records().of(key).counts = it);
+        attribution.update(now, 10, |(_, task)| Some(held[task as usize]));
         KEYS.map(|key| attribution.blame(key))
     }
 
     #[test]
     fn what_a_task_has_reserved_is_not_held_against_it() {
-        assert_eq!(blames([[0, 900], [0, 300]], [900, 0], 400), [0, 300]);
+        assert_eq!(blames([touched(900), touched(300)], [900, 0], 400), [0, 300]);
+        let buffers = Counts { asked: 400, ..touched(400) };
+        assert_eq!(blames([buffers, touched(250)], [0, 0], 400), [0, 250]);
+    }
+
+    #[test]
+    fn a_task_that_leaks_beside_the_buffers_that_it_reuses_is_blamed() {
+        let leaking = Counts { asked: 9000, ..touched(300) };
+        assert_eq!(blames([leaking, touched(20)], [0, 0], 400), [300, 0]);
     }
 
     #[test]
     fn nobody_is_blamed_while_unreported_memory_does_not_grow() {
-        assert_eq!(blames([[0, 9000], [500, 0]], [0, 0], 105), [0, 0]);
+        assert_eq!(blames([touched(9000), touched(500)], [0, 0], 105), [0, 0]);
     }
 
     #[test]
     fn growth_that_no_task_explains_is_nobodys() {
-        assert_eq!(blames([[0, 20], [0, 5]], [0, 0], 900), [20, 5]);
+        assert_eq!(blames([touched(20), touched(5)], [0, 0], 900), [20, 5]);
     }
 
     #[test]
-    fn the_allocators_counts_clear_a_task_that_frees_what_it_allocates() {
-        assert_eq!(blames([[3, 9000], [397, 400]], [0, 0], 500), [3, 397]);
+    fn a_task_that_frees_what_it_touches_is_cleared() {
+        assert_eq!(blames([touched(9000), touched(400)], [0, 0], 500), [0, 400]);
+        let counted = |allocated, touched| Counts { allocated, touched, asked: 0 };
+        assert_eq!(blames([counted(3, 400), counted(397, 9000)], [0, 0], 500), [3, 397]);
     }
 
     #[test]
     fn a_task_that_has_just_begun_is_not_blamed_for_earlier_growth() {
         let attribution = Attribution::new();
-        let touch = |key, bytes| attribution.records().of(key).meter[1].fetch_add(bytes, Relaxed);
-        touch(KEYS[0], 800);
+        attribution.records().of(KEYS[0]).counts = touched(800);
         attribution.update(800, 10, |_| Some(0));
-        touch(KEYS[1], 9000);
+        attribution.records().of(KEYS[1]).counts = touched(9000);
         attribution.update(820, 10, |_| Some(0));
-        assert_eq!(attribution.suspect(), Some((KEYS[0], 800)));
+        let suspect = Suspect { task: KEYS[0], blame: 800, blame_of_all: 820 };
+        assert_eq!(attribution.suspect(), Some(suspect));
         assert_eq!(attribution.update(820, 10, |key| (key == KEYS[1]).then_some(0)), 800);
     }
 }

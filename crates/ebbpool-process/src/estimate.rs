@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use ebbpool_pool::RecentPeak;
 
+use crate::holes::Holes;
 use crate::limit::Limit;
 
 /// The budget stays down for one or two such periods after unreported memory has fallen, so that a
@@ -42,6 +43,7 @@ pub(crate) struct Estimate {
     /// The recent reading in which tasks held the least, and its time.
     quietest: Option<(Reading, Instant)>,
     unreported: u64,
+    holes: Holes,
     peak: RecentPeak,
     room: Option<u64>,
 }
@@ -52,6 +54,7 @@ impl Estimate {
             limit,
             quietest: None,
             unreported: 0,
+            holes: Holes::default(),
             peak: RecentPeak::new(PEAK_PERIOD),
             room: None,
         }
@@ -66,6 +69,10 @@ impl Estimate {
         self.peak = RecentPeak::new(PEAK_PERIOD);
     }
 
+    pub(crate) fn room(&self) -> u64 {
+        self.room.unwrap_or(0)
+    }
+
     /// Takes in a reading, and returns the room for the pools if that has moved.
     ///
     /// The room falls as soon as it is too large, to one step less than fits. It rises only by two
@@ -73,15 +80,37 @@ impl Estimate {
     pub(crate) fn update(&mut self, reading: &Reading, now: Instant) -> Option<u64> {
         let (target, step) = (self.limit.target(), self.limit.step());
         self.unreported = self.unmask(reading, now);
+        let holes = self.holes.update(reading.storage, self.unreported);
         // An allocation may never be touched, so only caches make way for it beforehand.
-        let needed = reading.execution + self.limit.least_budget() + self.unreported;
-        let announced = reading.announced.min(target.saturating_sub(needed));
-        self.peak.note(self.unreported + announced, now);
+        let for_tasks = reading.execution + self.limit.least_budget();
+        let announced = reading.announced.min(target.saturating_sub(for_tasks + self.unreported));
+        self.peak.note(self.unreported - holes + announced, now);
 
         // The peak is likely to be the very step that the extra headroom is for.
-        let fits = target.saturating_sub(self.peak.get(now).max(self.unreported + reading.extra));
-        let keeps = self.room.is_some_and(|room| (room..room + 3 * step).contains(&fits));
-        (!keeps).then(|| *self.room.insert(fits.saturating_sub(step)))
+        let expected = self.peak.get(now).max(self.unreported - holes + reading.extra);
+        // A few holes are borne, since it would take a great many evictions to be rid of them.
+        let excess_holes = holes.saturating_sub(self.limit.pause_level() - target);
+        let fits = target.saturating_sub(expected + excess_holes);
+        let deeper = self.holes.take_deeper_cut();
+        let room = match self.room {
+            Some(room) if fits < room => {
+                let room = fits.saturating_sub(step);
+                room.saturating_sub(deeper).max(room.min(for_tasks))
+            }
+            // Blocks that go into holes make room for more, so every byte is worth giving.
+            Some(room) if excess_holes > 0 && fits > room + step / 4 => fits - step / 8,
+            Some(room) if fits < room + 3 * step => return None,
+            _ => fits.saturating_sub(step),
+        };
+        Some(*self.room.insert(room))
+    }
+
+    /// Takes in the readings before an eviction, and after it and a purge.
+    pub(crate) fn note_eviction(&mut self, [before, after]: [&Reading; 2]) {
+        self.holes.note_eviction(
+            before.storage.saturating_sub(after.storage),
+            after.excess() - before.excess(),
+        );
     }
 
     /// The unreported memory. A reservation that has not been touched hides as much of it, and the
@@ -200,6 +229,38 @@ mod tests {
         let mut rig = Rig::new();
         rig.hold(10, Reading { execution: 300, storage: 600, announced: 9000, ..using(1000) });
         assert_eq!(rig.room, 370);
+    }
+
+    /// A full cache yields to `more` unreported bytes, but no page leaves the process.
+    fn fragment(more: u64) -> (Rig, Reading) {
+        let mut rig = Rig::new();
+        rig.hold(10, Reading { storage: 1010, ..using(1110) });
+        let before = Reading { storage: 1010, ..using(1110 + more) };
+        rig.hold(10, before);
+        let after = Reading { storage: rig.room, ..before };
+        rig.estimate.note_eviction([&before, &after]);
+        (rig, after)
+    }
+
+    #[test]
+    fn a_few_blocks_that_leave_only_holes_cost_no_more_blocks() {
+        let (mut rig, reading) = fragment(30);
+        assert_eq!((rig.room, rig.hold(1000, reading)), (980, 0));
+    }
+
+    #[test]
+    fn many_such_blocks_make_the_next_cut_deeper_and_the_cache_then_fills_its_holes() {
+        let (mut rig, reading) = fragment(100);
+        rig.hold(10, reading);
+        assert_eq!(rig.room, 550);
+
+        // That has freed some pages. New blocks take none, as long as there are holes.
+        let after = Reading { storage: 550, ..using(1150) };
+        rig.estimate.note_eviction([&reading, &after]);
+        for _ in 0..100 {
+            rig.hold(10, Reading { storage: rig.room, ..after });
+        }
+        assert!(rig.room > 880, "{}", rig.room);
     }
 
     #[test]

@@ -7,9 +7,11 @@
 //! Nothing here is on the path of a lease, and nothing here is modelled in loom: the atomics are
 //! std's, and carry measurements that are out of date as soon as they are taken.
 
-// The layers, from the bottom up. `limit`, `estimate` and `purging` are pure, and are given the time.
+// The layers, from the bottom up. Those before `os` are pure, and are given the time.
 
 mod limit;
+
+mod holes;
 
 mod estimate;
 

@@ -24,6 +24,9 @@ impl Monitor {
 
     /// Purges the allocator, measures, and sets the budgets by that measurement alone, all on this
     /// thread. Call it after freeing much unreported memory, to have the budget back at once.
+    ///
+    /// It waits for the monitor's thread, which may be running a cached value's destructor or a
+    /// cache's listener. So do not call it under a lock that those take.
     pub fn refresh(&self) {
         self.run(Round::Fresh);
     }
@@ -36,10 +39,10 @@ impl Monitor {
         self.0.is_behind()
     }
 
-    /// The unreported bytes that are put down to `task`, if no other task has more.
+    /// The unreported bytes that are put down to `task`, if it is the likeliest task to hold any.
     pub fn suspicion(&self, task: &Task) -> Option<u64> {
-        let (suspect, bytes) = self.0.attribution.suspect()?;
-        (self.0.pools.key_of(task) == Some(suspect)).then_some(bytes)
+        let suspect = self.0.attribution.suspect()?;
+        (self.0.pools.key_of(task) == Some(suspect.task)).then_some(suspect.blame)
     }
 
     /// Extra headroom for `task`, none to begin with.
@@ -80,6 +83,7 @@ impl ExtraHeadroom {
     }
 
     /// Keeps `bytes` unused from now on. Caches make way before [`Monitor::should_pause`] lets work go on.
+    /// Before it fails it waits for a purge, as [`Monitor::refresh`] does.
     ///
     /// # Errors
     ///
@@ -132,11 +136,11 @@ impl ProcessMonitor for Link {
         self.0.attribution.overrun((self.1, task))
     }
 
-    fn note_grow(&self, task: u64) {
-        self.0.attribution.note_work((self.1, task), false);
+    fn note_grow(&self, task: u64, bytes: u64) {
+        self.0.attribution.note_work((self.1, task), bytes, false);
     }
 
     fn note_check(&self, task: u64) {
-        self.0.attribution.note_work((self.1, task), true);
+        self.0.attribution.note_work((self.1, task), 0, true);
     }
 }

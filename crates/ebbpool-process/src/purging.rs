@@ -54,8 +54,12 @@ impl Purging {
         let is_tight = expected + self.limit.headroom > target;
         let worthwhile = if is_tight { 2 * step } else { 16 * step } as i64;
         let waited = now - self.last_end;
-        waited >= self.last_length.unwrap_or_default() * SPACING
+        self.is_affordable(now)
             && (risen > worthwhile || (above_least > worthwhile && waited >= self.retry))
+    }
+
+    pub(crate) fn is_affordable(&self, now: Instant) -> bool {
+        now - self.last_end >= self.last_length.unwrap_or_default() * SPACING
     }
 
     /// Much has just been freed, so the next look for free pages should not wait.

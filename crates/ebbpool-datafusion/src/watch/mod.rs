@@ -7,6 +7,7 @@
 mod check;
 mod pool;
 mod steps;
+mod stream;
 
 pub(crate) use self::check::{check_batches, insert_checks};
 pub(crate) use self::pool::WatchedPool;

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use datafusion::common::utils::get_available_parallelism;
 use datafusion::error::{DataFusionError, Result};
 use ebbpool::process::{ExtraHeadroom, Monitor};
 use ebbpool::{KIB, Task};
 use ebbpool_sync::Mutex;
 use foldhash::HashMap;
+use tokio::runtime::Handle;
 
 /// The headroom follows the steps in this unit, so that most batches do not change it.
 const UNIT: u64 = 256 * KIB;
@@ -41,11 +43,11 @@ impl Watches {
     /// Starts to watch the plan that is `task`.
     pub(crate) fn watch(&self, task: &Task, hides_state: bool) -> Arc<Watch> {
         self.running.fetch_add(1, Relaxed);
-        let runtime = tokio::runtime::Handle::try_current();
+        let workers = Handle::try_current().map(|runtime| runtime.metrics().num_workers());
         Arc::new(Watch {
             watches: self.clone(),
             task: task.clone(),
-            threads: runtime.map_or(usize::MAX, |runtime| runtime.metrics().num_workers()),
+            threads: workers.unwrap_or_else(|_| get_available_parallelism()),
             hides_state,
             steps: Mutex::default(),
             headroom: Mutex::new(self.monitor.extra_headroom(task)),
@@ -90,6 +92,12 @@ impl Watch {
             self.resize(Step::Unreported, |_| hidden)?;
         }
         Ok(monitor.should_pause())
+    }
+
+    /// What each thread could allocate now, and leave the process half of its headroom.
+    pub(super) fn room_for_step(&self) -> u64 {
+        let process = self.watches.monitor.usage();
+        process.limit.saturating_sub(process.used + process.headroom / 2) / self.threads as u64
     }
 
     pub(super) fn explain(&self, bytes: u64) {

@@ -15,7 +15,7 @@ use ebbpool::{Buffer, Elastic, GIB, MIB, MemoryManager};
 use ebbpool_datafusion::Budget;
 use futures::TryStreamExt;
 
-use crate::support::{JOIN, answer, budget_session, collect, is_out_of_memory, unbounded};
+use crate::support::{JOIN, answer, budget_session, collect, is_out_of_memory, probe, unbounded};
 
 const WINDOW: &str =
     "select sum(top - id) from (select id, max(key) over (partition by a) as top from t)";
@@ -73,6 +73,22 @@ async fn an_aggregation_spills_and_a_join_is_replanned_to_keep_room_for_their_co
         assert_eq!(rows.try_next().await?, Some(unbounded(sql).await?));
         assert!(rows.attempts() > 1 || rows.metrics().spill_count() > Some(0), "{sql}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn groups_that_each_have_an_accumulator_get_their_rows_in_slices() -> Result<()> {
+    let sql = "select count(*), sum(n) from \
+               (select a, count(distinct concat(probe(b) % 3)) as n, sum(key) from t where id < 9000 group by a having sum(key) > 0)";
+    let calls = async |limit| {
+        let (_, context) = process(limit, &Arc::default()).await?;
+        let calls = Arc::new(AtomicU64::new(0));
+        let counter = Arc::clone(&calls);
+        probe(&context, Volatility::Immutable, move || Ok(_ = counter.fetch_add(1, SeqCst)));
+        anyhow::Ok((answer(&context, sql).await?, calls.load(SeqCst)))
+    };
+    let ((expected, whole), (rows, sliced)) = (calls(64 * GIB).await?, calls(32 * MIB).await?);
+    assert!(rows == expected && whole <= 2 && sliced >= 9, "{whole} batches, {sliced} slices");
     Ok(())
 }
 

@@ -43,6 +43,12 @@ impl PoolControl {
         self.with(|engine| drop(engine.allow(bytes)));
     }
 
+    /// Drops `bytes` of cached blocks, or as many as it can, whatever the budget. It does no I/O.
+    /// Returns whether there were any.
+    pub fn evict(&self, bytes: u64) -> bool {
+        self.with(|engine| engine.evict_up_to(bytes))
+    }
+
     /// Asks busy operators to pay the debt, and returns whether an idle one could pay some.
     pub fn ask_for_debt(&self) -> bool {
         self.with(|engine| engine.ask_for_debt().is_some())

@@ -8,7 +8,7 @@ use crate::recent_peak::RecentPeak;
 use crate::stats::telemetry;
 
 /// Requests expect the bytes that the monitor has taken to come back, for one or two such periods.
-const PERIOD: Duration = Duration::from_secs(10);
+const PERIOD: Duration = Duration::from_secs(5);
 
 /// The pool's budget is the lower of two figures.
 #[derive(Clone, Copy)]

@@ -51,11 +51,11 @@ impl ReservationState {
     #[inline]
     pub(crate) fn grow_directly(&mut self, bytes: u64, reserved: u64) -> bool {
         self.end_lease();
-        if bytes == 0 {
-            return true;
-        }
         if let Some(monitor) = self.task.engine.monitor() {
-            monitor.note_grow(self.task.id());
+            monitor.note_grow(self.task.id(), bytes);
+        }
+        if bytes == 0 {
+            return !self.task.is_stopped();
         }
         if !self.task.engine.grant_directly(&self.task, &self.claim(bytes, reserved)) {
             return false;

@@ -173,6 +173,13 @@ impl Engine {
         }
     }
 
+    /// Evicts `bytes`, or as many as it can, without I/O. Returns whether there were any.
+    pub(crate) fn evict_up_to(&self, bytes: u64) -> bool {
+        let evict = |bytes| Reclaimed::new(self, Eviction::default()).evict(bytes, false, None);
+        let bytes = bytes.min(self.ledger.storage());
+        bytes > 0 && evict(bytes).err().is_none_or(|found| found > 0 && evict(found).is_ok())
+    }
+
     /// Pays for `bytes` out of what was evicted and then out of free memory, using an earmark if it
     /// `borrows`. If that falls short, nothing changes, and the error is what there was.
     fn pay(&self, bytes: u64, eviction: &mut Eviction, borrows: bool) -> Result<(), i128> {

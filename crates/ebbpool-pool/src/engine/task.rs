@@ -91,6 +91,10 @@ impl TaskState {
         self.engine.monitor()?.overrun(self.id())
     }
 
+    pub(super) fn is_stopped(&self) -> bool {
+        self.is_cancelled() && self.overrun().is_some()
+    }
+
     pub(crate) fn stop(&self) {
         self.cancel();
         telemetry::stopped(&self.engine.config.name, self.name(), self.overrun());

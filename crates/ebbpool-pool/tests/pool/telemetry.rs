@@ -97,7 +97,7 @@ impl ProcessMonitor for FixedFigures {
         None
     }
 
-    fn note_grow(&self, _: u64) {}
+    fn note_grow(&self, _: u64, _: u64) {}
 
     fn note_check(&self, _: u64) {}
 }

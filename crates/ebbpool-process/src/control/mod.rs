@@ -13,7 +13,7 @@ use ebbpool_pool::{Overrun, ProcessUsage};
 
 pub(crate) use self::pools::Pools;
 use self::stopping::Stopping;
-use crate::attribution::{Attribution, TaskKey};
+use crate::attribution::{self, Attribution, TaskKey};
 use crate::estimate::{Estimate, Reading};
 use crate::limit::Limit;
 use crate::poller::{self, Polled};
@@ -21,9 +21,11 @@ use crate::purging::Purging;
 use crate::{allocator, wake};
 
 /// A round evicts and measures again at most this often before it lets paused work go on.
-const MOST_PASSES: usize = 4;
+const MOST_PASSES: usize = 6;
 /// Work pauses for a spill for at most this long.
 const LONGEST_SPILL: Duration = Duration::from_secs(5);
+/// Threads send in their counts this often, even if unreported memory does not move.
+const LONGEST_EPOCH: Duration = Duration::from_millis(100);
 /// Blame is worked out this often, or less often if it takes this long for each task.
 const BLAME_INTERVAL: Duration = Duration::from_millis(5);
 const BLAME_INTERVAL_PER_TASK: Duration = Duration::from_micros(10);
@@ -39,9 +41,9 @@ pub(crate) struct Hooks {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Round {
     Routine,
-    /// It purges first.
+    /// It purges first, unless that has only just been done.
     Thorough,
-    /// It also forgets the recent peak.
+    /// It purges first, and forgets the recent peak.
     Fresh,
 }
 
@@ -67,8 +69,8 @@ struct State {
     purging: Purging,
     stopping: Stopping,
     spiller: Option<(JoinHandle<()>, Instant)>,
-    /// The unreported memory at the start of the attribution's epoch.
-    unreported_at_epoch: u64,
+    /// The unreported memory at the start of the attribution's epoch, and that time.
+    epoch: (u64, Instant),
     next_blame: Instant,
     used_at_gauges: u64,
 }
@@ -81,7 +83,7 @@ impl Controller {
             purging: Purging::new(limit, start),
             stopping: Stopping::default(),
             spiller: None,
-            unreported_at_epoch: 0,
+            epoch: (0, start),
             next_blame: start,
             used_at_gauges: 0,
         };
@@ -137,7 +139,12 @@ impl Controller {
         if round == Round::Fresh {
             state.estimate.forget_peak();
         }
-        let (mut reading, is_settled) = self.shed(state, round != Round::Routine);
+        let must_purge = match round {
+            Round::Routine => false,
+            Round::Thorough => state.purging.is_affordable(Instant::now()),
+            Round::Fresh => true,
+        };
+        let (mut reading, is_settled) = self.shed(state, must_purge);
         self.assign_blame(state, round != Round::Routine);
         let is_spilling = self.spill(state);
         let is_unwinding = state.stopping.is_unwinding(&self.pools);
@@ -167,33 +174,45 @@ impl Controller {
     }
 
     /// Purges and evicts as need be. Returns the last reading, and whether no more can be evicted.
-    fn shed(&self, state: &mut State, mut must_purge: bool) -> (Reading, bool) {
-        let mut reading = Reading::default();
-        for _ in 0..MOST_PASSES {
-            reading = self.read();
-            let start = Instant::now();
-            if state.purging.is_due(&reading, start) || must_purge {
-                ebbpool_sync::contain(&*self.hooks.purge);
-                let before = std::mem::replace(&mut reading, self.read());
-                state.purging.note([&before, &reading], start, Instant::now());
-            }
-            let room = state.estimate.update(&reading, Instant::now());
-            self.unreported.store(state.estimate.unreported(), Relaxed);
-            // What has been evicted is still resident.
-            must_purge = room.is_some_and(|room| self.pools.allow(room));
-            if !must_purge {
-                break;
-            }
+    fn shed(&self, state: &mut State, must_purge: bool) -> (Reading, bool) {
+        let mut reading = self.read();
+        if state.purging.is_due(&reading, Instant::now()) || must_purge {
+            reading = self.purge(state, &reading);
         }
-        (reading, !must_purge)
+        for _ in 0..MOST_PASSES {
+            if let Some(room) = state.estimate.update(&reading, Instant::now()) {
+                self.pools.allow(room);
+            }
+            self.unreported.store(state.estimate.unreported(), Relaxed);
+            let room = state.estimate.room();
+            if reading.execution + reading.storage <= room {
+                return (reading, true);
+            }
+            if !self.pools.evict_to(room) && self.pools.charged().1 >= reading.storage {
+                return (reading, true);
+            }
+            // What has been evicted is still resident.
+            let after = self.purge(state, &reading);
+            state.estimate.note_eviction([&reading, &after]);
+            reading = after;
+        }
+        (reading, false)
+    }
+
+    fn purge(&self, state: &mut State, before: &Reading) -> Reading {
+        let start = Instant::now();
+        ebbpool_sync::contain(&*self.hooks.purge);
+        let after = self.read();
+        state.purging.note([before, &after], start, Instant::now());
+        after
     }
 
     fn assign_blame(&self, state: &mut State, at_once: bool) {
         let (unreported, step, now) =
             (state.estimate.unreported(), self.limit.step(), Instant::now());
-        if unreported.abs_diff(state.unreported_at_epoch) >= step {
-            state.unreported_at_epoch = unreported;
-            self.attribution.next_epoch();
+        if unreported.abs_diff(state.epoch.0) >= step || now - state.epoch.1 >= LONGEST_EPOCH {
+            state.epoch = (unreported, now);
+            attribution::next_epoch();
         }
         if at_once || now >= state.next_blame {
             let ended = self.attribution.update(unreported, step, |task| self.pools.held(task));

@@ -15,19 +15,25 @@ impl Pools {
     }
 
     /// Divides `room` evenly, except that no pool gets more than its own budget while another could
-    /// use it. Returns whether that has evicted anything.
-    pub(crate) fn allow(&self, mut room: u64) -> bool {
+    /// use it.
+    pub(crate) fn allow(&self, mut room: u64) {
         let mut pools: Vec<_> = self.0.iter().map(|pool| (pool.given_budget(), pool)).collect();
         pools.sort_by_key(|&(budget, _)| budget);
-        let mut has_evicted = false;
         for (index, &(budget, pool)) in pools.iter().enumerate() {
-            let (share, before) = (room / (pools.len() - index) as u64, pool.usage());
+            let share = room / (pools.len() - index) as u64;
             pool.allow(share);
             room -= share.min(budget);
-            let after = pool.usage();
-            has_evicted |= after.budget < before.budget && after.storage < before.storage;
         }
-        has_evicted
+    }
+
+    /// Evicts until the pools together hold no more than `room`, or no cache can yield. That takes
+    /// more than a low budget where tasks are in debt in one pool or region, and caches in another.
+    /// Returns whether it has evicted anything.
+    pub(crate) fn evict_to(&self, room: u64) -> bool {
+        self.0.iter().fold(false, |has_evicted, pool| {
+            let (execution, storage) = self.charged();
+            pool.evict((execution + storage).saturating_sub(room)) || has_evicted
+        })
     }
 
     /// Asks busy operators to pay any debt, and returns whether an idle one could pay some.

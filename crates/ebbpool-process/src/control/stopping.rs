@@ -26,8 +26,8 @@ impl Stopping {
 
 /// The task to stop, given that caches have yielded what they can.
 ///
-/// It is the one with the most unreported memory, if the process is close to its limit or that task
-/// leaves the others no budget to work in. If no task has much, it is the one that holds the most.
+/// It is the likeliest to hold unreported memory, if the process is close to its limit or if tasks
+/// have left each other no budget to work in. If no task has much, it is the one that holds the most.
 /// A task so small that its end would not help is never stopped.
 pub(super) fn victim(
     (limit, used, unreported): (Limit, u64, u64),
@@ -35,16 +35,18 @@ pub(super) fn victim(
     attribution: &Attribution,
     pools: &Pools,
 ) -> Option<TaskKey> {
-    let suspect = |least| attribution.suspect().filter(|&(_, blame)| blame >= least).map(|it| it.0);
+    let helps = limit.headroom / 2;
+    let suspect = attribution.suspect().filter(|suspect| suspect.blame >= helps);
     if used <= limit.stop_level() {
         let leaves_no_budget = unreported + limit.least_budget() > limit.target();
-        return leaves_no_budget.then(|| suspect(limit.bytes / 4))?;
+        return suspect
+            .filter(|it| leaves_no_budget && it.blame_of_all >= limit.bytes / 4)
+            .map(|it| it.task);
     }
-    let helps = limit.headroom / 2;
-    suspect(helps).or_else(|| {
-        let holders = pools.tasks().filter_map(|task| Some((pools.held(task)?, task)));
-        let large =
-            holders.filter(|&(held, task)| held >= helps && attribution.overrun(task).is_none());
-        (!is_spilling).then(|| large.max())?.map(|(_, task)| task)
-    })
+    if suspect.is_some() || is_spilling {
+        return suspect.map(|suspect| suspect.task);
+    }
+    let running = pools.tasks().filter(|&task| attribution.overrun(task).is_none());
+    let (held, task) = running.filter_map(|task| Some((pools.held(task)?, task))).max()?;
+    (held >= helps.max(unreported / 4)).then_some(task)
 }

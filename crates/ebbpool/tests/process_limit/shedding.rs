@@ -2,7 +2,7 @@ use std::pin::pin;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use ebbpool::{BoxError, ErrorKind, MIB, Reservation, Spill};
+use ebbpool::{BoxError, ErrorKind, MIB, Mode, Reservation, Spill, Static};
 use futures::executor::block_on;
 
 use crate::support::{Allocation, Heap, Process, STEP, TARGET, eventually};
@@ -70,6 +70,25 @@ fn an_idle_operator_is_spilled_once_the_cache_has_gone() {
     let _second = process.leak(30 * MIB);
     eventually(|| task.held() == 0 && process.heap.resident() < 140 * MIB);
     assert!(cache.is_empty() && task.check().is_ok());
+}
+
+#[test]
+fn caches_yield_to_the_debt_of_another_pool_or_region() {
+    for mode in [Mode::OffHeap, Mode::Heap] {
+        let heap = Heap::default();
+        let builder = match mode {
+            Mode::OffHeap => heap.builder().off_heap(100 * MIB),
+            Mode::Heap => heap.builder().policy(Static::new(1, 1, 0)),
+        };
+        let process = Process { manager: builder.build().unwrap(), heap };
+        let _cache = process.full_cache();
+        let task = process.manager.pool(mode).task("honest");
+        let mut join = task.reservation("join");
+        join.grow(95 * MIB).unwrap();
+        let _memory = [process.leak(95 * MIB), process.leak(115 * MIB)];
+        assert_near(process.heap.resident(), TARGET);
+        task.check().unwrap();
+    }
 }
 
 #[test]

@@ -1,29 +1,37 @@
-use std::thread;
-
 use ebbpool::{Error, ErrorKind, MIB, Task};
+use futures::FutureExt;
+use memmap2::MmapMut;
 
 use crate::support::{LIMIT, Process};
 
-/// Takes a MiB at a time without reserving it, until `between` fails. The pages are real, because it
-/// is by touching them that a thread gives itself away.
+/// A real MiB, because it is by touching new pages that a thread gives itself away.
+fn touch_pages() -> MmapMut {
+    let mut pages = MmapMut::map_anon(MIB as usize).unwrap();
+    pages.fill(1);
+    pages
+}
+
+/// Takes a MiB at a time without reserving it, until `between` fails.
 fn eat(process: &Process, mut between: impl FnMut() -> Result<(), Error>) -> Error {
     let mut eaten = Vec::new();
     loop {
         if let Err(error) = between() {
             return error;
         }
-        let mut pages = memmap2::MmapMut::map_anon(MIB as usize).unwrap();
-        pages.fill(1);
-        eaten.push((pages, process.leak(MIB)));
+        eaten.push((touch_pages(), process.leak(MIB)));
         assert!(process.heap.resident() <= LIMIT, "nobody was stopped");
     }
 }
 
-/// Runs `small` on another thread after each step of `eater`.
+/// After each step of `eater`, each of `small` reserves, touches and frees as much on the same thread.
 fn eat_beside(process: &Process, eater: &Task, small: &[Task]) -> Error {
     eat(process, || {
-        let work = || small.iter().try_for_each(|task| task.reservation("sum").try_grow(MIB));
-        thread::scope(|scope| scope.spawn(work).join().unwrap()).unwrap();
+        for task in small {
+            task.check().unwrap();
+            let mut buffer = task.reservation("buffer");
+            buffer.try_grow(MIB).unwrap();
+            drop(touch_pages());
+        }
         eater.check()
     })
 }
@@ -50,7 +58,7 @@ fn the_task_that_eats_fails_with_the_figures_and_eight_beside_it_go_on() {
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "only Linux counts page faults by thread")]
-fn a_task_that_only_reserves_is_found_out_too_and_one_that_holds_more_is_spared() {
+fn a_task_that_only_asks_for_nothing_is_found_out_too_and_one_that_holds_more_is_spared() {
     let process = Process::new();
     let honest = process.manager.task("honest");
     let mut join = honest.reservation("join");
@@ -58,10 +66,7 @@ fn a_task_that_only_reserves_is_found_out_too_and_one_that_holds_more_is_spared(
     let _table = process.leak(30 * MIB);
 
     let mut little = process.manager.task("eater").reservation("sets");
-    let error = eat(&process, || match little.try_grow(1) {
-        Err(error) if error.kind() == ErrorKind::OverProcessLimit => Err(error),
-        _ => Ok(()),
-    });
+    let error = eat(&process, || little.try_grow(0));
     assert!(error.to_string().contains("\"eater\""), "{error}");
     honest.check().unwrap();
 }
@@ -95,12 +100,27 @@ fn memory_of_no_task_costs_the_largest_holder_and_nobody_whose_end_would_not_hel
         (task, reservation, process.heap.allocate(mib * MIB))
     });
     let stopped = |index: usize| tasks[index].0.check().is_err();
-    let _first = thread::scope(|scope| scope.spawn(|| process.leak(150 * MIB)).join().unwrap());
+    let _first = process.leak(150 * MIB);
     assert_eq!([0, 1, 2].map(stopped), [false; 3]);
     let _second = process.leak(15 * MIB);
-    assert_eq!([0, 2].map(stopped), [false, true]);
+    assert_eq!([0, 1, 2].map(stopped), [false, false, true]);
 
-    let [small, ..] = tasks;
+    let [small, medium, large] = tasks;
+    drop(large);
     let _third = process.leak(200 * MIB);
-    small.0.check().unwrap();
+    assert!(small.0.check().is_ok() && medium.0.check().is_ok());
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux counts page faults by thread")]
+fn a_task_does_not_wait_for_the_memory_that_it_has_taken_itself() {
+    let process = Process::new();
+    let task = process.manager.task("query");
+    let (mut join, mut steps) = (task.reservation("join"), 0);
+    let error = eat(&process, || {
+        steps += 1;
+        task.check()?;
+        if steps < 150 { Ok(()) } else { join.grow_async(100 * MIB).now_or_never().unwrap() }
+    });
+    assert_eq!(error.kind(), ErrorKind::OverBudget);
 }

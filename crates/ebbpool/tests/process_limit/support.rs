@@ -71,7 +71,7 @@ impl Process {
         allocation
     }
 
-    /// A cache of 200 MiB.
+    /// A cache of 200 MiB, or of as much as fits.
     pub(crate) fn full_cache(&self) -> Cache<u64, Allocation> {
         let cache = self.manager.cache(Lru::default());
         for key in 0..200 {

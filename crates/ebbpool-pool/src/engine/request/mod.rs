@@ -183,8 +183,12 @@ impl<'a> Request<'a> {
         };
         let may_pass = call.may_wait()
             && matches!(kind, ErrorKind::OverBudget | ErrorKind::OverCap | ErrorKind::Deadlock)
-            && engine.monitor().is_some()
-            && (1..=engine.recent_cut()).contains(&lacks);
+            && engine.monitor().is_some_and(|monitor| {
+                // What the task has taken itself will not come back while it waits.
+                let by_others =
+                    engine.recent_cut().saturating_sub(monitor.unreported(self.task.id()));
+                (1..=by_others).contains(&lacks)
+            });
         if !may_pass {
             return Err(self.refuse(kind, seen));
         }
