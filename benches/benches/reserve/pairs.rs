@@ -34,6 +34,9 @@ pub(crate) fn pairs(table: &mut Table) {
     let cache = manager.cache::<u64, ()>(Lru::default());
     (0..64 * MIB / REQUEST).for_each(|key| cache.insert_weighted(key, (), REQUEST).unwrap());
     time_pairs(table.row("Pair with the cache full and at rest"), &manager, 1);
+
+    let manager = MemoryManager::builder().process_limit(BUDGET).build().unwrap();
+    time_pairs(table.row("Pair under a process limit"), &manager, 1);
 }
 
 fn time_pairs(row: Row<'_>, manager: &MemoryManager, threads: usize) {

@@ -108,7 +108,9 @@ impl Budget {
         let places = self.traffic.book(minimum, budget).await;
         if company == Company::Alone {
             self.traffic.drain(heap).await;
-            self.watches.iter().for_each(|watches| watches.monitor.refresh());
+            // What the others had not reported has gone too, and the budget should show it at once.
+            let is_lowered = heap.layout().budget() < self.manager().plan().heap.budget.bytes;
+            self.manager().monitor().filter(|_| is_lowered).inspect(|monitor| monitor.refresh());
         }
 
         let mut runtime = RuntimeEnv::clone(&context.runtime_env());

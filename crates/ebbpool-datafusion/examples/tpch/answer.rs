@@ -13,7 +13,7 @@ pub(crate) struct Answer {
     rows: usize,
     digest: u64,
     /// The rows themselves, for the 22 queries, whose answers are small.
-    batches: Vec<RecordBatch>,
+    cells: Vec<Vec<String>>,
 }
 
 impl Answer {
@@ -24,7 +24,10 @@ impl Answer {
     pub(crate) fn push(&mut self, query: Query, batch: RecordBatch) -> Result<()> {
         self.rows += batch.num_rows();
         if let Query::Tpch(_) = query {
-            self.batches.push(batch);
+            for row in 0..batch.num_rows() {
+                let cells = batch.columns().iter().map(|cells| array_value_to_string(cells, row));
+                self.cells.push(cells.collect::<Result<_, _>>()?);
+            }
             return Ok(());
         }
         let mut hashes = vec![0; batch.num_rows()];
@@ -40,22 +43,23 @@ impl Answer {
     pub(crate) fn check_against_run(&self, expected: &Self) -> Result<()> {
         ensure!(self.rows == expected.rows, "{} rows instead of {}", self.rows, expected.rows);
         ensure!(self.digest == expected.digest, "the rows differ from those of an unbounded run");
-        compare(&self.cells()?, &expected.cells()?)
+        compare(&self.cells, &expected.cells)
     }
 
     pub(crate) fn check_against_table(&self, table: &str) -> Result<()> {
         let lines = table.lines().filter(|line| !line.trim().is_empty()).skip(1);
         let expected: Vec<_> = lines.map(|row| row.split('|').map(Into::into).collect()).collect();
         ensure!(self.rows == expected.len(), "{} rows instead of {}", self.rows, expected.len());
-        compare(&self.cells()?, &expected)
+        compare(&self.cells, &expected)
     }
 
-    fn cells(&self) -> Result<Vec<Vec<String>>> {
-        let row = |batch: &RecordBatch, index| {
-            batch.columns().iter().map(|cells| Ok(array_value_to_string(cells, index)?)).collect()
-        };
-        let rows = self.batches.iter().flat_map(|b| (0..b.num_rows()).map(move |i| row(b, i)));
-        rows.collect()
+    pub(crate) fn to_json(&self) -> Result<Vec<u8>> {
+        Ok(serde_json::to_vec(&(self.rows, self.digest, &self.cells))?)
+    }
+
+    pub(crate) fn from_json(json: &[u8]) -> Result<Self> {
+        let (rows, digest, cells) = serde_json::from_slice(json)?;
+        Ok(Self { rows, digest, cells })
     }
 }
 

@@ -26,20 +26,27 @@ pub(crate) const TABLES: [(&str, Generate); 8] = [
     ("supplier", |scale| Box::new(SupplierArrow::new(SupplierGenerator::new(scale, 1, 1)))),
 ];
 
-/// Writes the tables that `root` does not hold yet, and returns their folder.
-pub(crate) fn generate(root: &Path, scale: f64) -> Result<PathBuf> {
-    let folder = root.join(format!("scale-{scale}"));
-    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+pub(crate) fn is_complete(folder: &Path) -> bool {
+    TABLES.iter().all(|(table, _)| path(folder, table).exists())
+}
+
+/// Writes the tables that `folder` does not hold yet.
+pub(crate) fn generate(folder: &Path, scale: f64) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     for (table, rows) in TABLES {
-        let path = folder.join(format!("{table}.parquet"));
+        let path = path(folder, table);
         if !path.exists() {
             eprintln!("generating {}", path.display());
-            let file = tempfile::NamedTempFile::new_in(&folder)?;
+            let file = tempfile::NamedTempFile::new_in(folder)?;
             write(file.as_file(), rows(scale))?;
             file.persist(path)?;
         }
     }
-    Ok(folder)
+    Ok(())
+}
+
+fn path(folder: &Path, table: &str) -> PathBuf {
+    folder.join(format!("{table}.parquet"))
 }
 
 fn write(file: &File, rows: Box<dyn RecordBatchReader>) -> Result<()> {

@@ -14,20 +14,17 @@ mod answer;
 mod common;
 mod data;
 mod options;
+mod prepare;
 mod queries;
 mod rig;
 mod store;
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use clap::Parser;
 use futures::future::try_join_all;
 
-use crate::answer::Answer;
 use crate::options::Options;
 use crate::queries::Query;
 use crate::rig::Rig;
@@ -37,8 +34,11 @@ async fn main() -> Result<()> {
     let options = Options::parse();
     let queries = if options.queries.is_empty() { Query::all() } else { options.queries.clone() };
     let root = options.data.clone().unwrap_or_else(|| std::env::temp_dir().join("ebbpool-tpch"));
-    let folder = data::generate(&root, options.scale)?;
-    let unbounded = unbounded_answers(&options, &folder, &queries).await?;
+    let folder = root.join(format!("scale-{}", options.scale));
+    if options.prepare {
+        return prepare::prepare(&options, &folder, &queries).await;
+    }
+    prepare::ensure_prepared(&options, &folder, &queries)?;
     let rig = Arc::new(Rig::new(&options, &folder).await?);
 
     let mut runs = Vec::new();
@@ -56,13 +56,12 @@ async fn main() -> Result<()> {
                 lean.economise().await?;
                 lean.run_again(query, &mut trial).await;
             }
-            trial.run.error = trial.run.error.or_else(|| {
-                let verdict = match query.published_answer(options.scale) {
-                    Some(table) => trial.answer.check_against_table(table),
-                    None => trial.answer.check_against_run(&unbounded[&query]),
-                };
-                verdict.err().map(|difference| anyhow!("wrong answer: {difference}"))
-            });
+            let verdict = match query.published_answer(options.scale) {
+                Some(table) => trial.answer.check_against_table(table),
+                None => trial.answer.check_against_run(&prepare::unbounded_answer(&folder, query)?),
+            };
+            let wrong = verdict.err().map(|difference| anyhow!("wrong answer: {difference}"));
+            trial.run.error = trial.run.error.or(wrong);
             trial.run.print(&query.name(), Some(trial.fetched), options.engine.json)?;
             runs.push(trial.run);
         }
@@ -71,22 +70,4 @@ async fn main() -> Result<()> {
     let spilled: usize = runs.iter().map(|run| run.spilled).sum();
     eprintln!("{passed} of {} passed, {} MiB spilled", runs.len(), spilled >> 20);
     Ok(())
-}
-
-/// The answers of the queries that have no published one.
-async fn unbounded_answers(
-    options: &Options,
-    folder: &Path,
-    queries: &[Query],
-) -> Result<HashMap<Query, Answer>> {
-    let rig = Rig::unbounded(options, folder).await?;
-    let mut answers = HashMap::new();
-    for &query in queries.iter().filter(|query| query.published_answer(options.scale).is_none()) {
-        if let Entry::Vacant(entry) = answers.entry(query) {
-            let trial = rig.run(query).await;
-            trial.run.error.map_or(Ok(()), Err).context("the unbounded run failed")?;
-            entry.insert(trial.answer);
-        }
-    }
-    Ok(answers)
 }

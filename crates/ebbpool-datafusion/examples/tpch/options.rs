@@ -37,6 +37,9 @@ pub(crate) struct Options {
     /// then with prefer_hash_join=false and a merge fan-in of 4
     #[arg(long)]
     pub(crate) rerun: bool,
+    /// Only generate the tables, and the answers that are not published
+    #[arg(long)]
+    pub(crate) prepare: bool,
     /// Where the generated tables are kept [default: ebbpool-tpch in the temporary folder]
     #[arg(long, value_name = "FOLDER")]
     pub(crate) data: Option<PathBuf>,

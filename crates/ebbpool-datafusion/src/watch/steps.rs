@@ -31,7 +31,7 @@ pub(super) enum Step {
 /// The plans that run under one monitor. Clones share them.
 #[derive(Debug, Clone)]
 pub(crate) struct Watches {
-    pub(crate) monitor: Monitor,
+    monitor: Monitor,
     running: Arc<AtomicUsize>,
 }
 

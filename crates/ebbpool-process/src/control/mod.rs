@@ -144,13 +144,12 @@ impl Controller {
             Round::Thorough => state.purging.is_affordable(Instant::now()),
             Round::Fresh => true,
         };
-        let (mut reading, is_settled) = self.shed(state, must_purge);
+        let (mut reading, mut is_settled) = self.shed(state, must_purge);
         self.assign_blame(state, round != Round::Routine);
         let is_spilling = self.spill(state);
         let is_unwinding = state.stopping.is_unwinding(&self.pools);
         if is_settled && !is_unwinding && self.victim(state, &reading, is_spilling).is_some() {
             // Only fresh figures may fail a task.
-            let is_settled;
             (reading, is_settled) = self.shed(state, true);
             self.assign_blame(state, true);
             if let Some(task) = self.victim(state, &reading, is_spilling).filter(|_| is_settled) {
@@ -164,7 +163,7 @@ impl Controller {
         }
 
         // While memory is on its way back, work waits for it. Otherwise waiting would gain nothing.
-        let waits = is_spilling || state.stopping.is_unwinding(&self.pools);
+        let waits = !is_settled || is_spilling || state.stopping.is_unwinding(&self.pools);
         let further = if waits { 0 } else { reading.expected() + self.limit.headroom / 8 };
         let allowed = self.limit.pause_level().max(further);
         self.allowed.store(allowed, Relaxed);
