@@ -8,7 +8,8 @@ use ebbpool_sync::{Alarm, Caller};
 use crate::charge::Charge;
 use crate::order::Backing;
 use crate::store::{
-    Attempts, Copies, Entry, FlightId, Manner, Metadata, Outcome, Terms, Waiter, drop_copies,
+    Attempts, Copies, EarlierWrites, Entry, FlightId, Manner, Metadata, Outcome, Terms, Waiter,
+    drop_copies,
 };
 use crate::tier::{DiskCopy, PinnedCopy};
 use crate::{Cache, CacheError, Expiry, Handle, InsertError, Key, StorageLevel};
@@ -26,6 +27,10 @@ pub(super) struct Leader<K, V> {
     pub(super) metadata: Metadata,
     /// The key's value on disk.
     copy: Option<Arc<DiskCopy<K, V>>>,
+    /// The unrolls and reservations of the key that began before this load.
+    earlier_writes: Option<EarlierWrites>,
+    /// How many calls of `retain` had ended by then.
+    past_retains: u64,
     charge: Charge<Arc<Account>>,
     flight_id: Option<FlightId>,
     /// Whether it has been refused room.
@@ -57,6 +62,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
                     Some(flight) => flight.enter(thread, &mut attempts),
                     None => Entry::Load(state.flights.start(metadata.hash, key.clone(), thread)),
                 };
+                let past_retains = state.past_retains;
                 drop(state);
                 match entry {
                     Entry::Wait(waiter) => waiter,
@@ -66,6 +72,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
                             key,
                             metadata,
                             copy: location.copy,
+                            earlier_writes: location.pending,
+                            past_retains,
                             charge: Charge::new(Arc::clone(&store.account), Purpose::Load),
                             flight_id: Some(flight_id),
                             is_refused: false,
@@ -133,6 +141,8 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
             outcome => outcome.inspect_err(|_| store.discard(&copy))?,
         };
         if !store.use_copy(&copy) {
+            // Or else the loader's value would share its key with this copy.
+            store.discard(&copy);
             return Ok(None);
         }
         let lifetime = copy.lifetime.as_ref().map(|lifetime| lifetime.get());
@@ -185,15 +195,21 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
 
         let mut state = store.state.lock();
         let flight = self.flight_id.take().and_then(|flight_id| state.flights.end(flight_id));
-        if let (Some(copy), Some(funds)) = (copy.take_if(|_| flight.is_some()), &mut funds) {
+        // A spill may have evicted the source, a reader found it damaged, or `retain` removed it.
+        let is_source_gone = source.is_some_and(|source| !state.disk_index.has(source));
+        let overlaps_retain = state.retains > 0 || state.past_retains != self.past_retains;
+        let is_current = flight.is_some() && !(is_source_gone && overlaps_retain);
+        if let Some(writes) = self.earlier_writes.filter(|_| is_current && source.is_none()) {
+            state.pending.supersede(writes);
+        }
+        if let (Some(copy), Some(funds)) = (copy.take_if(|_| is_current), &mut funds) {
             store.add_copy(&mut state, copy, None, &mut gone);
             funds.spend(store.settle_index(&mut state, funds.bytes(), &mut gone));
         }
         let stays_on_disk =
             metadata.level == StorageLevel::DiskOnly || (source.is_some() && state.retains > 0);
-        let handle = if flight.is_some() && !stays_on_disk {
-            // A spill may have evicted the source, or another reader found it damaged.
-            let source = source.filter(|source| state.disk_index.has(source));
+        let handle = if is_current && !stays_on_disk {
+            let source = source.filter(|_| !is_source_gone);
             source.inspect(|source| state.mark_redundant(source));
             let backing = if source.is_some() { Backing::Written } else { metadata.backing() };
             let id = store.link(&mut state, block, metadata, backing, None);
@@ -207,9 +223,9 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
 
         // No eviction has seen this block, so none would be woken when it is unpinned.
         store.account.notify_evictable();
-        flight
-            .into_iter()
-            .for_each(|mut flight| flight.waiters.wake(|| Outcome::Loaded(handle.clone())));
+        if let Some(mut flight) = flight.filter(|_| is_current) {
+            flight.waiters.wake(|| Outcome::Loaded(handle.clone()));
+        }
         handle
     }
 }

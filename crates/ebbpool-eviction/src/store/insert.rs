@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use ebbpool_pool::Account;
 
+use super::locate::Locked;
+use super::pending::Status;
 use super::remove::Invalidated;
-use super::{Copies, Location, Manner, State, Store, WriteId, drop_copies};
+use super::{Copies, Manner, State, Store, WriteId, drop_copies};
 use crate::charge::Charge;
 use crate::expiry::Lifetime;
 use crate::order::Backing;
@@ -27,21 +29,6 @@ pub(crate) enum Precondition {
     Absent,
     /// The write, which began earlier, has not been cancelled.
     Pending(WriteId),
-}
-
-impl Precondition {
-    /// Whether it holds. If so, a pending write cancels only those that began before it.
-    #[inline]
-    fn check<K, V>(self, state: &mut State<K, V>, location: &mut Location<K, V>) -> bool {
-        match self {
-            Self::None => true,
-            Self::Absent => !location.is_stored(),
-            Self::Pending(write) => {
-                location.pending.take().inspect(|&key| state.pending.cancel(key, write.began));
-                !state.pending.is_cancelled(write)
-            }
-        }
-    }
 }
 
 /// Where, and for how long, a writer wants its blocks kept.
@@ -100,7 +87,10 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         precondition: Precondition,
         charge: &mut Charge<impl Deref<Target = Account>>,
     ) -> Result<bool, InsertError<V>> {
-        if matches!(precondition, Precondition::Pending(write) if self.state.lock().pending.is_cancelled(write))
+        if matches!(precondition, Precondition::Pending(_))
+            && self
+                .lock_for_write((self.table.hash(&key), &key), Manner::Plain, precondition)
+                .is_none()
         {
             // Before anything is evicted for it.
             return Ok(false);
@@ -136,10 +126,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         precondition: Precondition,
     ) -> bool {
         let (mut charge, mut gone) = (self.charge_for(&copy), Copies::new());
-        let (mut state, mut location) = self.lock_key(copy.hash, &copy.key, Manner::Plain);
-        if !precondition.check(&mut state, &mut location) {
-            return false;
-        }
+        let locked = self.lock_for_write((copy.hash, &copy.key), Manner::Plain, precondition);
+        let Some((mut state, location)) = locked else { return false };
         let invalidated =
             location.block.map(|old| self.invalidate(&mut state, old, Departure::Replaced));
         let removed = self.remove_key(&mut state, invalidated, location);
@@ -150,6 +138,32 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         self.release(self.clean_up(removed));
         self.account.notify_evictable();
         true
+    }
+
+    /// [`lock_key`](Self::lock_key), if `precondition` holds. A write that was rejected removes the
+    /// value that it would have replaced.
+    #[inline(always)]
+    fn lock_for_write(
+        &self,
+        (hash, key): (KeyHash, &K),
+        manner: Manner,
+        precondition: Precondition,
+    ) -> Option<Locked<'_, K, V>> {
+        let (state, mut location) = self.lock_key(hash, key, manner);
+        let holds = match precondition {
+            Precondition::None => true,
+            Precondition::Absent => !location.is_stored(),
+            Precondition::Pending(write) => {
+                location.pending = Some(write.earlier());
+                let status = state.pending.status(write);
+                if status == Status::Rejected {
+                    self.remove_located(state, location, Departure::Removed);
+                    return None;
+                }
+                status == Status::Valid
+            }
+        };
+        holds.then_some((state, location))
     }
 
     /// An unpinned old value counts as room: only the difference is charged, and the old value's
@@ -170,10 +184,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 return Err((block, error));
             }
 
-            let (mut state, mut location) = self.lock_key(hash, &block.0, Manner::BackingOff);
-            if !precondition.check(&mut state, &mut location) {
-                return Ok(false);
-            }
+            let locked = self.lock_for_write((hash, &block.0), Manner::BackingOff, precondition);
+            let Some((mut state, location)) = locked else { return Ok(false) };
             old = location.block;
             let invalidated =
                 match self.displace(&mut state, old, weight.saturating_sub(charge.bytes())) {

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use ebbpool_sync::MutexGuard;
 
 use super::lock::Manner;
-use super::pending::PendingKey;
-use super::{FlightId, State, Store};
+use super::{EarlierWrites, FlightId, State, Store};
 use crate::table::KeyHash;
 use crate::tier::DiskCopy;
 use crate::{BlockId, Departure};
@@ -16,8 +15,11 @@ pub(crate) struct Location<K, V> {
     pub(crate) block: Option<BlockId>,
     pub(crate) copy: Option<Arc<DiskCopy<K, V>>>,
     pub(super) flight: Option<FlightId>,
-    pub(super) pending: Option<PendingKey>,
+    pub(crate) pending: Option<EarlierWrites>,
 }
+
+/// The cache's lock, and what a key has for as long as that is held.
+pub(crate) type Locked<'a, K, V> = (MutexGuard<'a, State<K, V>>, Location<K, V>);
 
 impl<K, V> Location<K, V> {
     pub(crate) fn is_stored(&self) -> bool {
@@ -31,12 +33,7 @@ impl<K, V> Store<K, V> {
     /// This is the last time that a change runs the key's `Eq`, so a panic there leaves nothing
     /// half done.
     #[inline(always)]
-    pub(crate) fn lock_key<Q>(
-        &self,
-        hash: KeyHash,
-        key: &Q,
-        manner: Manner,
-    ) -> (MutexGuard<'_, State<K, V>>, Location<K, V>)
+    pub(crate) fn lock_key<Q>(&self, hash: KeyHash, key: &Q, manner: Manner) -> Locked<'_, K, V>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,

@@ -39,7 +39,7 @@ use self::locate::Location;
 use self::lock::Lock;
 pub(crate) use self::lock::Manner;
 use self::pending::PendingWrites;
-pub(crate) use self::pending::WriteId;
+pub(crate) use self::pending::{EarlierWrites, WriteId};
 pub use self::remove::Removal;
 use self::report::ActiveReader;
 pub(crate) use self::scan::Scan;
@@ -80,9 +80,9 @@ pub(crate) struct State<K, V> {
     pub(crate) pending: PendingWrites<K>,
     /// How many calls of `retain` are running. Meanwhile, blocks read from disk are not cached.
     pub(crate) retains: usize,
+    /// How many have ended.
+    pub(crate) past_retains: u64,
     active_readers: Vec<ActiveReader>,
-    /// The blocks that have left memory, for any reason.
-    departures: u64,
     expirations: u64,
     /// Whether a value that expires has ever been stored, in memory or on disk.
     has_had_expiry: bool,
@@ -117,8 +117,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 flights: Flights::default(),
                 pending: PendingWrites::default(),
                 retains: 0,
+                past_retains: 0,
                 active_readers: Vec::new(),
-                departures: 0,
                 expirations: 0,
                 has_had_expiry: false,
                 evictions: 0,

@@ -107,7 +107,7 @@ impl<K, V> Store<K, V> {
         let mut state = self.state.lock();
         let generation = state.order.next_generation();
         let (copies, flights) = (state.disk_index.clear(), state.flights.end_all());
-        state.pending.cancel_all();
+        state.pending.reject_all();
         let mut scan = Scan::new(self, &mut state, 0);
         drop(state);
         contain(|| drop(flights));
@@ -177,7 +177,6 @@ impl<K, V> Store<K, V> {
     ) -> Invalidated<K, V> {
         let weight = self.table.header(&state.ids, id).weight();
         state.order.remove(id, weight, why);
-        state.departures += 1;
         state.expirations += u64::from(why == Departure::Expired);
         if why == Departure::Evicted {
             state.evictions += 1;
@@ -210,7 +209,7 @@ impl<K, V> Store<K, V> {
         invalidated: Option<Invalidated<K, V>>,
         location: Location<K, V>,
     ) -> Removed<K, V> {
-        location.pending.inspect(|&key| state.pending.cancel(key, state.pending.now()));
+        location.pending.inspect(|&writes| state.pending.supersede(writes));
         Removed {
             block: invalidated.map(|invalidated| self.unlink(state, invalidated)),
             _copy: location.copy.map(|copy| state.disk_index.remove(copy)),

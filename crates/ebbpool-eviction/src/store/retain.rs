@@ -21,7 +21,9 @@ impl<'a, K, V> Running<'a, K, V> {
 
 impl<K, V> Drop for Running<'_, K, V> {
     fn drop(&mut self) {
-        self.0.state.lock().retains -= 1;
+        let mut state = self.0.state.lock();
+        state.retains -= 1;
+        state.past_retains += 1;
     }
 }
 
@@ -58,15 +60,15 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let state = self.state.lock();
         let flights: Vec<_> =
             state.flights.iter().map(|it| (it.key.clone(), it.flight_id)).collect();
-        let pending: Vec<_> = state.pending.keys().map(|(key, id)| (key.clone(), id)).collect();
-        let now = state.pending.now();
+        let pending: Vec<_> =
+            state.pending.iter().map(|(key, writes)| (key.clone(), writes)).collect();
         drop(state);
         for (_, flight_id) in flights.into_iter().filter(|(key, _)| !keep(key)) {
             let ended = self.state.lock().flights.end(flight_id);
             drop(ended);
         }
-        for (_, id) in pending.into_iter().filter(|(key, _)| !keep(key)) {
-            self.state.lock().pending.cancel(id, now);
+        for (_, writes) in pending.into_iter().filter(|(key, _)| !keep(key)) {
+            self.state.lock().pending.reject(writes);
         }
     }
 

@@ -13,7 +13,6 @@ pub(crate) struct Scan<'a, K, V> {
     next: usize,
     end: usize,
     lap: usize,
-    departures_before: u64,
 }
 
 impl<'a, K, V> Scan<'a, K, V> {
@@ -21,7 +20,7 @@ impl<'a, K, V> Scan<'a, K, V> {
     pub(crate) fn new(store: &'a Store<K, V>, state: &mut State<K, V>, first: usize) -> Self {
         state.ids.pause_compaction();
         let lap = state.ids.end();
-        Self { store, next: first, end: first + lap, lap, departures_before: state.departures }
+        Self { store, next: first, end: first + lap, lap }
     }
 
     /// Takes the lock, and appends up to `limit` blocks to `batch`. `None` once there are no more.
@@ -53,7 +52,8 @@ impl<K, V> Drop for Scan<'_, K, V> {
     fn drop(&mut self) {
         let mut state = self.store.state.lock();
         self.store.table.resume_compaction(&mut state.ids);
-        let departures = state.departures - self.departures_before;
+        // That includes what other scans have left, if this one kept them from compacting.
+        let departures = state.ids.backlog();
         drop(state);
         self.store.compact(departures, None);
     }

@@ -5,7 +5,7 @@
 //! ends meet. Then the index shrinks. A pass moves no more blocks than have left, and advances in
 //! steps of bounded length, so the lock is never held for long.
 
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, take};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::chunks::{CHUNK, Detached};
@@ -27,6 +27,11 @@ const CHUNKS_PER_GRACE_PERIOD: usize = 256;
 pub(crate) struct Garbage(ManuallyDrop<Vec<Detached>>);
 
 impl Ids {
+    /// The departures whose share of compaction may still have to be done.
+    pub(crate) fn backlog(&self) -> u64 {
+        (self.slack + self.compaction.slack) as u64
+    }
+
     /// The last term pays for passing over chunks that are no longer there.
     #[inline]
     fn is_sparse(&self) -> bool {
@@ -70,7 +75,7 @@ impl<K, V> Table<K, V> {
         ids.compaction.phase = match ids.compaction.phase {
             phase if ids.compaction.pauses > 0 => phase,
             Phase::Idle if ids.is_sparse() => {
-                (ids.slack, ids.compaction.stragglers) = (0, 0);
+                (ids.compaction.slack, ids.compaction.stragglers) = (take(&mut ids.slack), 0);
                 self.move_down(ids, ids.end() / CHUNK, rename)
             }
             Phase::Idle => Phase::Idle,
@@ -79,7 +84,7 @@ impl<K, V> Table<K, V> {
         };
         self.review(ids);
         let is_due = !self.needs_compaction() || ids.detached.len() >= CHUNKS_PER_GRACE_PERIOD;
-        let chunks = if is_due { std::mem::take(&mut ids.detached) } else { Vec::new() };
+        let chunks = if is_due { take(&mut ids.detached) } else { Vec::new() };
         Garbage(ManuallyDrop::new(chunks))
     }
 

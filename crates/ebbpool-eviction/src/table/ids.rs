@@ -29,6 +29,8 @@ pub(crate) struct Ids {
 #[derive(Debug, Default)]
 pub(super) struct Progress {
     pub(super) phase: Phase,
+    /// The slack with which the latest pass began.
+    pub(super) slack: usize,
     /// The blocks that the latest pass could not move.
     pub(super) stragglers: usize,
     /// While this is above 0, no block changes its id.

@@ -8,7 +8,7 @@ use ebbpool_eviction::Departure::{Evicted, Expired};
 use ebbpool_eviction::StorageLevel::{DiskOnly, MemoryAndDisk, MemoryOnly};
 use ebbpool_eviction::{Cache, CacheBuilder, Expiry, Lru, RawBytes};
 
-use crate::support::{Budget, Bytes, Heard, disk, fill, resident};
+use crate::support::{Budget, Bytes, Calling, Heard, disk, fill, resident};
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -96,6 +96,21 @@ fn idle_time_follows_a_block_to_disk_and_back() {
     time.set(29);
     cache.remove_expired();
     assert_eq!((cache.len(), cache.stats().disk_blocks), (0, 0));
+}
+
+#[test]
+fn a_copy_that_expires_while_it_is_read_does_not_outlive_the_value_loaded_in_its_place() {
+    for may_write in [false, true] {
+        let (budget, time) = (Budget::new(1000), Time::default());
+        let in_codec = time.clone();
+        let slow = Calling(move || _ = in_codec.seconds.fetch_add(6, SeqCst));
+        let cache = time.builder(&budget).time_to_live(seconds(10)).disk(disk(), slow).build();
+        fill(&cache.with_level(DiskOnly), [1], 100);
+        assert_eq!(cache.get_or_load(1, || Ok::<_, ()>(vec![2])).unwrap()[0], 2);
+        assert_eq!(cache.stats().disk_blocks, 0);
+        if may_write { budget.work().grow(1000) } else { budget.work().try_grow(1000) }.unwrap();
+        assert_ne!(cache.fetch(&1).unwrap().map(|block| block[0]), Some(1));
+    }
 }
 
 #[test]

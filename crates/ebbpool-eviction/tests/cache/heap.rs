@@ -54,3 +54,17 @@ fn an_empty_cache_is_small_even_if_it_was_once_large() {
         assert!(held <= limit, "{held} B after {blocks} blocks");
     }
 }
+
+#[test]
+fn the_last_of_several_iterators_returns_the_tables_that_they_kept() {
+    let budget = Budget::new(100 * MIB);
+    let cache = budget.lru::<u64, u64>();
+    let (held, _) = allocated(|| {
+        (0..20_000).for_each(|key| cache.insert(key, key).unwrap());
+        let first = cache.iter();
+        cache.clear();
+        let second = cache.iter();
+        drop((first, second));
+    });
+    assert!(held <= 50 << 10, "{held} B");
+}

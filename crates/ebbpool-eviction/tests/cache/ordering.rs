@@ -3,7 +3,7 @@
 use ebbpool_eviction::StorageLevel::{DiskOnly, MemoryAndDisk, MemoryOnly};
 use ebbpool_eviction::{Cache, Handle, Lru, RawBytes, Removal};
 
-use crate::support::{Budget, Bytes, disk, fill, resident};
+use crate::support::{Budget, Bytes, Calling, Gate, disk, fill, resident};
 
 fn tiered(budget: &Budget) -> Bytes {
     Cache::builder(budget, Lru::default()).datasets(|_| Some(7)).disk(disk(), RawBytes).build()
@@ -15,13 +15,14 @@ fn first_byte(cache: &Bytes, key: u32) -> Option<u8> {
 
 #[test]
 fn an_unroll_that_a_removal_or_a_later_write_overtakes_is_not_stored() {
-    let changes: [(fn(&Bytes), _); 8] = [
+    let changes: [(fn(&Bytes), _); 9] = [
         (|cache| _ = cache.remove(&1), None),
         (Cache::clear, None),
         (|cache| cache.retain(|key, _| *key != 1), None),
         (|cache| cache.remove_dataset(7), None),
         (|cache| cache.insert_weighted(1, vec![2], 1).unwrap(), Some(2)),
         (|cache| cache.unroll(1, [2]).unwrap(), Some(2)),
+        (|cache| drop(cache.get_or_load_weighted(1, 1, || Ok::<_, ()>(vec![2])).unwrap()), Some(2)),
         (|cache| _ = cache.remove(&2), Some(1)),
         (|cache| assert_eq!(cache.try_remove(&1), Removal::Absent), Some(1)),
     ];
@@ -55,6 +56,77 @@ fn of_two_reservations_the_later_wins_and_each_can_be_used_again() {
         reservations[order[1]].commit(vec![9], 10).unwrap();
         assert_eq!(first_byte(&cache, 1), Some(9));
     }
+}
+
+#[test]
+fn a_write_that_retain_cancels_takes_the_older_value_with_it_and_leaves_a_newer_one() {
+    let levels = [MemoryOnly, DiskOnly];
+    for (old, new) in levels.into_iter().flat_map(|old| levels.map(|new| (old, new))) {
+        for newer in [None, Some(3)] {
+            let budget = Budget::new(8 << 20);
+            let cache = tiered(&budget);
+            cache.with_level(old).insert(1, vec![1]).unwrap();
+            let source = [2].into_iter().inspect(|_| {
+                // Writes are judged before values.
+                let mut is_value = false;
+                cache.retain(|_, _| std::mem::replace(&mut is_value, true));
+                assert_eq!(first_byte(&cache, 1), Some(1));
+                newer.inspect(|&byte| cache.insert(1, vec![byte]).unwrap());
+            });
+            cache.with_level(new).unroll(1, source).unwrap();
+            assert_eq!(first_byte(&cache, 1), newer, "{old:?}, then {new:?}");
+        }
+    }
+}
+
+#[test]
+fn a_commit_that_a_running_clear_cancels_takes_the_older_value_with_it() {
+    let (budget, gate) = (Budget::new(5000), Gate::new());
+    let in_listener = gate.clone();
+    let cache: Bytes =
+        Cache::builder(&budget, Lru::default()).listener(move |_| in_listener.pass()).build();
+    fill(&cache, 0..3000, 1);
+    let mut reservation = cache.reserve(2999);
+    let commit = || {
+        assert!(cache.contains(&2999), "the clear has not got that far");
+        reservation.commit(vec![2], 1).unwrap();
+        assert!(!cache.contains(&2999));
+    };
+    gate.hold(|| cache.clear(), commit);
+}
+
+#[test]
+fn a_commit_that_is_refused_does_not_cancel_an_earlier_one() {
+    let budget = Budget::new(1000);
+    let cache: Bytes = budget.lru();
+    fill(&cache, [1], 10);
+    let (mut earlier, mut later) = (cache.reserve(1), cache.reserve(1));
+    later.commit(vec![3], 1001).unwrap_err();
+    earlier.commit(vec![2], 10).unwrap();
+    assert_eq!(first_byte(&cache, 1), Some(2));
+}
+
+#[test]
+fn a_fetch_that_outlasts_a_retain_does_not_bring_back_what_that_removed() {
+    let (budget, reading, judging) = (Budget::new(1000), Gate::new(), Gate::new());
+    let in_codec = reading.clone();
+    let codec = Calling(move || in_codec.pass());
+    let cache: Bytes = Cache::builder(&budget, Lru::default()).disk(disk(), codec).build();
+    fill(&cache, [1], 100);
+    budget.squeeze(1000);
+    let reject = |_: &u32, _: Option<&Vec<u8>>| (judging.pass(), false).1;
+    std::thread::scope(|scope| {
+        judging.hold(
+            || cache.retain(reject),
+            || {
+                reading.close();
+                scope.spawn(|| drop(cache.fetch(&1).unwrap()));
+                reading.meet();
+            },
+        );
+        reading.meet();
+    });
+    assert!(!cache.contains(&1));
 }
 
 #[test]

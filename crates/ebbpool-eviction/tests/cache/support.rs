@@ -102,9 +102,18 @@ impl Gate {
 
     pub(crate) fn pass(&self) {
         if self.0.0.swap(false, SeqCst) {
-            self.0.1.wait();
-            self.0.1.wait();
+            self.meet();
+            self.meet();
         }
+    }
+
+    /// Holds the next thread that passes, from the first [`meet`](Self::meet) to the second.
+    pub(crate) fn close(&self) {
+        self.0.0.store(true, SeqCst);
+    }
+
+    pub(crate) fn meet(&self) {
+        self.0.1.wait();
     }
 
     /// Runs `slow` on another thread, and `meanwhile` while `slow` is held at the gate.
@@ -113,12 +122,12 @@ impl Gate {
         slow: impl FnOnce() -> R + Send,
         meanwhile: impl FnOnce(),
     ) -> R {
-        self.0.0.store(true, SeqCst);
+        self.close();
         std::thread::scope(|scope| {
             let slow = scope.spawn(slow);
-            self.0.1.wait();
+            self.meet();
             let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(meanwhile));
-            self.0.1.wait();
+            self.meet();
             checked.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             slow.join().unwrap()
         })
