@@ -2,10 +2,13 @@
 //!
 //! Two things limit a disk. The quota binds every write. The device's room binds cached blocks:
 //! other writes evict to stay within it, but go on if that is not enough.
+//!
+//! The parts of an unfinished block cannot be evicted, and must not refuse an operator's write. So
+//! that write may pass the quota by their size, which makes the block's next write fail.
 
 use std::sync::{Arc, Weak};
 
-use ebbpool_sync::Signal;
+use ebbpool_sync::{Round, Signal};
 
 use crate::queue::{Entry, EvictionListener, Queue};
 use crate::segment::{Extents, Segment};
@@ -44,6 +47,8 @@ pub(crate) struct Request {
     has_earmark: bool,
     /// Whether cached blocks took space during this attempt.
     met_cache: bool,
+    /// The caches that it has asked for expired blocks.
+    pub(crate) expiry_round: Round,
 }
 
 impl Request {
@@ -57,6 +62,7 @@ impl Request {
             may_measure: true,
             has_earmark: false,
             met_cache: false,
+            expiry_round: Round::default(),
         }
     }
 }
@@ -67,6 +73,8 @@ pub(crate) enum Step {
     Write(Extents),
     /// Asks again. A batch has been evicted, and more must follow.
     Repeat,
+    /// Has a cache remove its expired blocks, and asks again.
+    Expire(Weak<dyn EvictionListener>),
     /// Measures the device, tells [`Allocator::set_headroom`], and asks again.
     Measure,
     /// Sleeps until a cached block has been written, and asks again.
@@ -97,6 +105,8 @@ pub(crate) struct Allocator {
     earmarked: u64,
     /// The bytes that caches are writing, which cannot be evicted until that ends.
     caching: u64,
+    /// The bytes in the parts of unfinished blocks.
+    pub(crate) part_bytes: u64,
     waiters: Vec<Arc<Signal>>,
 }
 
@@ -112,6 +122,7 @@ impl Allocator {
             unmeasured: MEASURE_EVERY,
             earmarked: 0,
             caching: 0,
+            part_bytes: 0,
             waiters: Vec::new(),
         };
         (allocator, first_file)
@@ -138,7 +149,7 @@ impl Allocator {
         let wanted = used + earmarked + request.bytes;
         let (over_quota, over_limit) =
             (wanted.saturating_sub(self.quota), wanted.saturating_sub(limit));
-        if over_quota > evictable {
+        if over_quota > evictable + if is_work { self.part_bytes } else { 0 } {
             return Step::OverQuota { used };
         }
         let refused = !is_work && over_limit > evictable;
@@ -152,6 +163,11 @@ impl Allocator {
         } else {
             over_quota.max(over_limit.min(request.catch_up))
         };
+        if goal > 0
+            && let Some(listener) = self.queue.next_to_expire(&mut request.expiry_round)
+        {
+            return Step::Expire(listener);
+        }
         let freed = self.evict(goal, is_work, evictions);
         request.catch_up = request.catch_up.saturating_sub(freed);
         let has_more = evictions.len() == EVICTION_BATCH;

@@ -19,12 +19,8 @@ pub struct Block {
 }
 
 impl Block {
-    pub(crate) fn write(
-        store: &Arc<Store>,
-        bytes: &[u8],
-        priority: Priority,
-    ) -> Result<Self, Error> {
-        let record = store.write(bytes, priority, |_, record| record)?;
+    pub(crate) fn write(store: &Arc<Store>, bytes: &[u8]) -> Result<Self, Error> {
+        let record = store.write(bytes, Priority::Work, |_, record| record)?;
         Ok(Self { store: Arc::clone(store), record })
     }
 
@@ -59,17 +55,11 @@ impl Block {
         self.store.read(&self.record, buffer)
     }
 
-    /// Hands the duty to free the block's space over to the caller.
-    pub(crate) fn into_record(mut self, store: &Arc<Store>) -> Record {
-        assert!(Arc::ptr_eq(&self.store, store), "the block is on another disk");
-        mem::take(&mut self.record)
-    }
-
     /// Drops blocks of one disk together, so that no hole is punched in a file that then closes.
     pub(crate) fn drop_all(blocks: Vec<Self>) {
         let Some(store) = blocks.first().map(|block| Arc::clone(&block.store)) else { return };
-        for block in blocks {
-            let record = block.into_record(&store);
+        for mut block in blocks {
+            let record = mem::take(&mut block.record);
             store.allocator.lock().space.free(&record.extents);
         }
         store.trim(store.allocator.lock());

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use smallvec::smallvec;
 
 use crate::allocator::Priority;
-use crate::block::Block;
 use crate::error::Error;
+use crate::part::BlockPart;
 use crate::queue::{Entry, EvictionListener};
 use crate::record::Record;
 use crate::store::Store;
@@ -74,8 +75,8 @@ impl CacheArea {
     /// As [`Disk::write`](crate::Disk::write), and [`Error::Full`] rather than use the margin.
     pub fn write(&self, bytes: &[u8], tag: u32) -> Result<CachedBlock, Error> {
         let Registration { store, owner } = &*self.0;
-        let entry = store.write(bytes, Priority::Cache, |queue, record| {
-            queue.add(*owner, tag, smallvec![record])
+        let entry = store.write(bytes, Priority::Cache, |allocator, record| {
+            allocator.queue.add(*owner, tag, smallvec![record])
         })?;
         Ok(CachedBlock { area: Arc::clone(&self.0), entry })
     }
@@ -85,20 +86,40 @@ impl CacheArea {
     /// # Errors
     ///
     /// As [`write`](Self::write).
-    pub fn write_part(&self, bytes: &[u8]) -> Result<Block, Error> {
-        Block::write(&self.0.store, bytes, Priority::Cache)
+    pub fn write_part(&self, bytes: &[u8]) -> Result<BlockPart, Error> {
+        BlockPart::write(&self.0.store, bytes)
     }
 
-    /// Makes one block of `parts`, which are then evicted together.
+    /// Takes `parts` and makes one block of them. They are then evicted together.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Quota`] if a spill has needed their room. They stay in `parts`.
     ///
     /// # Panics
     ///
     /// If a part is on another disk.
-    pub fn join(&self, parts: impl IntoIterator<Item = Block>, tag: u32) -> CachedBlock {
+    pub fn join(&self, parts: &mut Vec<BlockPart>, tag: u32) -> Result<CachedBlock, Error> {
         let Registration { store, owner } = &*self.0;
-        let parts: Vec<_> = parts.into_iter().map(|part| part.into_record(store)).collect();
-        let entry = store.allocator.lock().queue.add(*owner, tag, parts.into());
-        CachedBlock { area: Arc::clone(&self.0), entry }
+        assert!(parts.iter().all(|part| part.is_in(store)), "a part is on another disk");
+        let mut allocator = store.allocator.lock();
+        let (used, quota) = (allocator.space.used(), store.quota);
+        if used > quota {
+            return Err(Error::Quota { needed: 0, used, quota });
+        }
+        let records: Vec<_> =
+            parts.iter_mut().map(|part| part.take_record(&mut allocator)).collect();
+        let entry = allocator.queue.add(*owner, tag, records.into());
+        drop(allocator);
+        parts.clear();
+        Ok(CachedBlock { area: Arc::clone(&self.0), entry })
+    }
+
+    /// Says that none of the area's blocks expires before `deadline`, or that none expires. Before
+    /// the disk evicts, it lets the listener with the earliest deadline [remove](EvictionListener::expire)
+    /// what has expired.
+    pub fn set_next_expiry(&self, deadline: Option<Instant>) {
+        self.0.store.allocator.lock().queue.set_next_expiry(self.0.owner, deadline);
     }
 
     /// How many cached blocks the disk has, in all of its areas.
@@ -139,7 +160,7 @@ impl CachedBlock {
     ///
     /// # Errors
     ///
-    /// As [`Block::read`].
+    /// As [`Block::read`](crate::Block::read).
     ///
     /// # Panics
     ///
@@ -154,6 +175,11 @@ impl CachedBlock {
     /// Whether the block is gone.
     pub fn is_evicted(&self) -> bool {
         self.entry.is_removed()
+    }
+
+    /// Evicts the block, pinned or not, as [`CacheArea::evict_one`] would.
+    pub fn evict(&self) {
+        self.area.store.allocator.lock().remove(&self.entry);
     }
 
     /// The bytes charged to the quota until the block is evicted.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use ebbpool_sync::Mutex;
 
-use crate::allocator::{Allocator, Priority};
+use crate::allocator::Allocator;
 use crate::block::Block;
 use crate::cached::CacheArea;
 use crate::device::{Device, Gauge};
@@ -56,7 +56,7 @@ impl Disk {
     ///
     /// [`Error::Quota`], [`Error::Full`] or [`Error::Io`]. Nothing stays charged.
     pub fn write(&self, bytes: &[u8]) -> Result<Block, Error> {
-        Block::write(&self.store, bytes, Priority::Work)
+        Block::write(&self.store, bytes)
     }
 
     /// Starts a spill file with a buffer of [`SPILL_BUFFER`](Self::SPILL_BUFFER) bytes.
@@ -86,7 +86,8 @@ impl Disk {
         self.store.allocator.lock().queue.bytes()
     }
 
-    /// The most that [`used`](Self::used) can reach.
+    /// The most that [`used`](Self::used) can reach, unless a spill needs the room of a
+    /// [`BlockPart`](crate::BlockPart).
     pub fn quota(&self) -> u64 {
         self.store.quota
     }

@@ -42,6 +42,7 @@ mod error;
 mod fault;
 mod holes;
 mod lists;
+mod part;
 mod queue;
 mod record;
 mod segment;
@@ -55,5 +56,6 @@ pub use disk::{Disk, DiskBuilder};
 pub use error::Error;
 #[cfg(feature = "faults")]
 pub use fault::{Fault, Operation};
+pub use part::BlockPart;
 pub use queue::EvictionListener;
 pub use spill::{SpillFile, SpillReader, SpillWriter};

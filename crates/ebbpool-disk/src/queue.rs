@@ -11,7 +11,9 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
+use ebbpool_sync::{ExpiryQueue, Round};
 use slab::Slab;
 use smallvec::SmallVec;
 
@@ -29,6 +31,13 @@ pub trait EvictionListener: Send + Sync {
     /// It runs with no lock of the disk's held, on the thread whose write needed the room. That
     /// may be before the block's own write has returned.
     fn evicted(&self, tag: u32);
+
+    /// The disk is about to evict. Removes some blocks that have expired, and returns whether there
+    /// were any. It runs as [`evicted`](Self::evicted) does, and only for an area that has
+    /// [set a deadline](crate::CacheArea::set_next_expiry).
+    fn expire(&self) -> bool {
+        false
+    }
 }
 
 /// The lists that a block can be in, each from the least to the most recently used.
@@ -88,6 +97,7 @@ pub(crate) struct Queue {
     heads: [BTreeSet<(u64, u32)>; LISTS],
     /// How many blocks have been put in each list. The count of `REGULAR` serves as the time.
     clocks: [u64; LISTS],
+    expiring: ExpiryQueue,
     blocks: u64,
     bytes: u64,
     pinned_bytes: u64,
@@ -114,6 +124,7 @@ impl Queue {
     /// Forgets an owner that has no blocks.
     pub(crate) fn remove_owner(&mut self, owner: u32) {
         let removed = self.owners.remove(owner as usize);
+        self.set_next_expiry(owner, None);
         for (heads, head) in self.heads.iter_mut().zip(removed.heads) {
             head.inspect(|&head| _ = heads.remove(&(head, owner)));
         }
@@ -121,6 +132,18 @@ impl Queue {
 
     pub(crate) fn listener(&self, entry: &Entry) -> Weak<dyn EvictionListener> {
         self.owners[entry.owner as usize].listener.clone()
+    }
+
+    pub(crate) fn set_next_expiry(&mut self, owner: u32, deadline: Option<Instant>) {
+        self.expiring.set(owner as usize, deadline);
+    }
+
+    /// The next owner to ask for expired blocks before an eviction.
+    pub(crate) fn next_to_expire(
+        &mut self,
+        round: &mut Round,
+    ) -> Option<Weak<dyn EvictionListener>> {
+        Some(self.owners[self.expiring.next(round, None)?].listener.clone())
     }
 
     /// Adds a block as the most recently used.

@@ -4,7 +4,6 @@ use std::fmt;
 use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
 
-use crate::allocator::Priority;
 use crate::block::Block;
 use crate::error::Error;
 use crate::store::Store;
@@ -71,7 +70,7 @@ impl SpillWriter {
 
     fn write_block(&mut self, bytes: &[u8]) -> Result<(), Error> {
         let blocks = self.blocks.as_mut().map_err(|error| error.clone())?;
-        let block = Block::write(&self.store, bytes, Priority::Work);
+        let block = Block::write(&self.store, bytes);
         block.map(|block| blocks.push(block)).inspect_err(|error| {
             self.blocks = Err(error.clone());
             self.buffer = Vec::new();

@@ -4,12 +4,11 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-use ebbpool_sync::{Mutex, MutexGuard, contain};
+use ebbpool_sync::{Mutex, MutexGuard, Round, contain};
 
 use crate::allocator::{Allocator, Eviction, Priority, Request, Step};
 use crate::device::Device;
 use crate::error::Error;
-use crate::queue::Queue;
 use crate::record::{Encoded, Record};
 use crate::segment::{self, Extent, Extents};
 use crate::space::Surplus;
@@ -53,7 +52,7 @@ impl Store {
         &self,
         bytes: &[u8],
         priority: Priority,
-        keep: impl FnOnce(&mut Queue, Record) -> R,
+        keep: impl FnOnce(&mut Allocator, Record) -> R,
     ) -> Result<R, Error> {
         let encoded = Encoded::new(bytes, self.lz4);
         let mut request = Request::new(encoded.bytes.len() as u64, priority);
@@ -67,7 +66,7 @@ impl Store {
         };
         let mut allocator = self.allocator.lock();
         let waiters = allocator.commit(&request, &extents);
-        let kept = keep(&mut allocator.queue, encoded.written_to(extents));
+        let kept = keep(&mut allocator, encoded.written_to(extents));
         drop(allocator);
         waiters.iter().for_each(|waiter| waiter.notify());
         Ok(kept)
@@ -118,6 +117,11 @@ impl Store {
             match step {
                 Step::Write(extents) => return Ok(extents),
                 Step::Repeat => {}
+                Step::Expire(listener) => {
+                    if contain(|| listener.upgrade().is_some_and(|it| it.expire())) == Some(true) {
+                        request.expiry_round = Round::default();
+                    }
+                }
                 Step::Measure => {
                     let headroom = self.device.headroom();
                     self.allocator.lock().set_headroom(headroom);

@@ -1,5 +1,6 @@
 //! When a block stops being valid.
 
+use std::sync::atomic::AtomicU64 as PlainU64;
 use std::time::{Duration, Instant};
 
 use ebbpool_sync::atomic::AtomicU64;
@@ -78,8 +79,48 @@ impl TimeSource {
         Self { origin: read(), read }
     }
 
+    /// `None` for a time that never comes.
+    fn instant(&self, time: Time) -> Option<Instant> {
+        self.origin.checked_add(Duration::from_nanos(time)).filter(|_| time != NEVER)
+    }
+
     pub(crate) fn now(&self) -> Time {
         nanos((self.read)().saturating_duration_since(self.origin)).min(NEVER - 1)
+    }
+}
+
+/// A time before which none of some blocks expires. Relaxed: it is written under the cache's lock,
+/// and a reader that misses a change only leaves an expired block for later.
+pub(crate) struct NextExpiry(PlainU64);
+
+impl NextExpiry {
+    pub(crate) fn new() -> Self {
+        Self(NEVER.into())
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Time {
+        self.0.load(Relaxed)
+    }
+
+    /// Passes the time to `announce` if it has changed.
+    pub(crate) fn set(
+        &self,
+        time: Time,
+        clock: &TimeSource,
+        announce: impl FnOnce(Option<Instant>),
+    ) {
+        if time != self.get() {
+            self.0.store(time, Relaxed);
+            announce(clock.instant(time));
+        }
+    }
+
+    /// The time now, if a block may have expired. The clock is read only if some block expires.
+    #[inline]
+    pub(crate) fn now_if_due(&self, clock: &TimeSource) -> Option<Time> {
+        let due = self.get();
+        (due != NEVER).then(|| clock.now()).filter(|&now| now >= due)
     }
 }
 

@@ -8,6 +8,7 @@
 
 mod caller;
 mod contain;
+mod expiry_queue;
 mod foreign;
 mod mutex;
 mod signal;
@@ -19,6 +20,7 @@ mod platform;
 pub use caller::{Caller, ThreadId, finish_blocking};
 pub use contain::contain;
 pub use crossbeam_utils::CachePadded;
+pub use expiry_queue::{ExpiryQueue, Round};
 pub use foreign::{ForeignLock, HashState, IS_MODEL, RaceCheck, model_seq_cst};
 pub use mutex::{Mutex, MutexGuard};
 pub use platform::{Alarm, AsymmetricFence, atomic, yield_now};

@@ -87,7 +87,10 @@ pub mod cache {
 /// What a [`Disk`] is built with, and what its calls return.
 pub mod disk {
     #[doc(inline)]
-    pub use ebbpool_disk::{Block, DiskBuilder, SpillReader, SpillWriter};
+    pub use ebbpool_disk::{
+        Block, BlockPart, CacheArea, CachedBlock, DiskBuilder, EvictionListener, SpillReader,
+        SpillWriter,
+    };
 }
 
 /// What a [`Pool`] is built with, and what its calls return.

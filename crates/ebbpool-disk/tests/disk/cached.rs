@@ -77,12 +77,29 @@ fn a_redundant_block_goes_before_all_but_stale_ones() {
 fn the_parts_of_a_block_are_safe_until_joined_and_then_go_together() {
     let disk = builder().quota(300).build().unwrap();
     let cache = Client::new(&disk);
-    let parts = [1, 2, 3].map(|n| cache.area.write_part(&[n; 100]).unwrap());
-    assert!(matches!(disk.write(&[0]), Err(Error::Quota { .. })));
-    let block = cache.area.join(parts, 7);
+    let mut parts = [1, 2, 3].map(|n| cache.area.write_part(&[n; 100]).unwrap()).into();
+    assert!(matches!(cache.area.write(&[0], 0), Err(Error::Quota { .. })));
+    let block = cache.area.join(&mut parts, 7).unwrap();
     assert_eq!(block.read(1).unwrap().unwrap(), [2; 100]);
     let _run = disk.write(&[0]).unwrap();
     assert_eq!((cache.evicted(), block.read(2).unwrap(), disk.used()), (vec![7], None, 1));
+}
+
+#[test]
+fn a_spill_passes_the_quota_only_by_the_parts_that_it_cannot_evict() {
+    let disk = builder().quota(300).build().unwrap();
+    let cache = Client::new(&disk);
+    let (_block, mut parts) =
+        (cache.fill(0..1, 100), vec![cache.area.write_part(&[1; 200]).unwrap()]);
+    let _first = disk.write(&[0; 100]).unwrap();
+    assert_eq!((cache.evicted(), disk.used()), (vec![0], 300));
+    let _second = disk.write(&[0; 200]).unwrap();
+    assert!(matches!(disk.write(&[0]), Err(Error::Quota { .. })));
+    assert!(matches!(cache.area.write_part(&[0]), Err(Error::Quota { .. })));
+    assert!(matches!(cache.area.join(&mut parts, 7), Err(Error::Quota { .. })));
+    assert_eq!(parts.pop().unwrap().read().unwrap(), [1; 200]);
+    assert_eq!(disk.used(), 300);
+    assert!(matches!(disk.write(&[0]), Err(Error::Quota { .. })));
 }
 
 #[test]

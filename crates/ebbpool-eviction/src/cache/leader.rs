@@ -145,7 +145,7 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
             store.discard(&copy);
             return Ok(None);
         }
-        let lifetime = copy.lifetime.as_ref().map(|lifetime| lifetime.get());
+        let lifetime = copy.lifetime().map(|lifetime| lifetime.get());
         let metadata =
             Metadata { weight: copy.weight, level: copy.level, lifetime, ..self.metadata };
         Ok(Some(self.publish(value, &metadata, Some(&copy), None)))
@@ -161,7 +161,7 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         if let Err(error) = self.reserve(weight) {
             return Err(InsertError::new(value, error));
         }
-        let lifetime = self.cache.store.start_lifetime(self.cache.terms.expiry);
+        let lifetime = self.cache.terms.expiry.start(self.cache.store.clock());
         let metadata = Metadata { weight, lifetime, ..self.metadata };
         // If the write fails, the callers still get their value, and the next one loads again.
         let write = || {

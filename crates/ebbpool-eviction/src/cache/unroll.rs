@@ -237,16 +237,16 @@ fn stream<K: Key, T: Weigh + Send + Sync + 'static, E>(
         }
     }
     drop(part);
-    charge.shrink_to(0);
 
     let join = |whole: &mut Vec<T>, part: Vec<T>| {
         whole.reserve_exact(part.len());
         whole.extend(part);
     };
-    let terms = (cache.terms.level, store.start_lifetime(cache.terms.expiry));
-    let copy = tier.join_parts((key.clone(), hash), terms, std::mem::take(written), join);
-    store.insert_on_disk(copy, write.precondition());
-    Ok(Ok(()))
+    let terms = (cache.terms.level, cache.terms.expiry.start(store.clock()));
+    Ok(tier.join_parts((key.clone(), hash), terms, written, join).map(|copy| {
+        charge.shrink_to(0);
+        store.insert_on_disk(copy, write.precondition());
+    }))
 }
 
 impl<K, T, I: Iterator, E: fmt::Debug> fmt::Debug for UnrollError<K, T, I, E> {

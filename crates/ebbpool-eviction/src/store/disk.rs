@@ -14,14 +14,14 @@ use smallvec::SmallVec;
 
 use super::{Handle, State, Store};
 use crate::charge::Charge;
-use crate::expiry::SharedLifetime;
+use crate::expiry::{SharedLifetime, Time};
 use crate::order::{Backing, Request};
 use crate::table::{KeyHash, Pin};
 use crate::tier::{Detached, DiskCopy, PinnedCopy};
 use crate::{BlockId, Key, StorageLevel};
 
 /// The most copies that are evicted before the lock is released.
-const BATCH: usize = 128;
+pub(super) const BATCH: usize = 128;
 /// The index is charged at most this part of the pool's storage.
 const INDEX_SHARE: u64 = 2;
 /// How many bytes are written ahead for each byte that is evicted without leave to write.
@@ -40,6 +40,10 @@ impl<K: Key, V: Send + Sync + 'static> EvictionListener for Store<K, V> {
         self.forget_evicted(&mut self.state.lock(), tag.into(), &mut gone);
         drop_copies(gone);
     }
+
+    fn expire(&self) -> bool {
+        self.expire_copies()
+    }
 }
 
 impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
@@ -52,6 +56,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
 
     /// Charges for a place in the index, as far as it can, evicting if it must.
     pub(crate) fn charge_for(&self, copy: &DiskCopy<K, V>) -> Charge<&Account> {
+        self.expire_copies();
         let mut charge = Charge::new(&*self.account, Purpose::Block);
         let limit = self.pool.layout().storage / INDEX_SHARE;
         if !copy.is_exempt && self.state.lock().disk_index.charged_bytes() < limit {
@@ -78,8 +83,9 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         if is_second || is_cleared || copy.block.is_evicted() {
             gone.push(state.disk_index.remove(copy));
         } else {
-            state.has_had_expiry |= copy.lifetime.is_some();
+            state.has_had_expiry |= copy.lifetime().is_some();
             state.disk_index.add(copy);
+            self.announce_copy_expiry(state);
             resident.inspect(|&id| state.order.set_backing(id, Backing::Written));
         }
     }
@@ -93,7 +99,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         gone: &mut Copies<K, V>,
     ) -> u64 {
         let paid = state.disk_index.pay(funds);
-        self.evict_owed(state, 1, gone);
+        self.evict_owed(state, (1, None), gone);
         paid
     }
 
@@ -197,6 +203,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         demand: &mut Demand<'_>,
     ) -> Result<u64, u64> {
         let Some(tier) = &self.tier else { return Err(0) };
+        let now = self.now_if_copy_due();
         let mut state = self.state.lock();
         let evictable = state.evictable_index_bytes(request);
         if evictable < bytes {
@@ -209,7 +216,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let mut taken = state.disk_index.borrow_back(bytes);
         loop {
             let mut gone = Copies::new();
-            let has_more = self.evict_owed(&mut state, 0, &mut gone);
+            let has_more = self.evict_owed(&mut state, (0, now), &mut gone);
             drop(state);
             drop_copies(gone);
             if !has_more {
@@ -225,11 +232,20 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     }
 
     /// Evicts a batch of copies, until the index owes nothing or has only `kept` left. Copies that
-    /// readers have pinned stay owed. Returns whether another batch is needed.
-    fn evict_owed(&self, state: &mut State<K, V>, kept: usize, gone: &mut Copies<K, V>) -> bool {
+    /// readers have pinned stay owed, and those that have expired by `now` go first. Returns whether
+    /// another batch is needed.
+    fn evict_owed(
+        &self,
+        state: &mut State<K, V>,
+        (kept, now): (usize, Option<Time>),
+        gone: &mut Copies<K, V>,
+    ) -> bool {
         (0..BATCH).all(|_| {
             let index = &state.disk_index;
-            index.owed_bytes() > 0 && index.len() > kept && self.evict_copy(state, gone)
+            index.owed_bytes() > 0
+                && index.len() > kept
+                && (now.is_some_and(|now| self.expire_copy(state, now, gone))
+                    || self.evict_copy(state, gone))
         })
     }
 
@@ -245,17 +261,31 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             state.disk_index.search(hash, |copy| copy.block.is_evicted()).cloned()
         };
         while let Some(copy) = evicted(state) {
-            let resident = contain(|| self.table.find(&state.ids, hash, &copy.key)).flatten();
-            if let Some(id) = resident.filter(|&id| state.order.backing(id) == Backing::Written) {
-                state.order.set_backing(id, Backing::Unwritten);
-            }
+            let resident = self.resident(state, &copy);
             state.disk_evictions += 1;
-            gone.push(state.disk_index.remove(copy));
+            gone.push(state.forget_copy(copy, resident));
         }
+    }
+
+    /// The block in memory of a copy's key.
+    pub(super) fn resident(&self, state: &State<K, V>, copy: &DiskCopy<K, V>) -> Option<BlockId> {
+        contain(|| self.table.find(&state.ids, copy.hash, &copy.key)).flatten()
     }
 }
 
 impl<K, V> State<K, V> {
+    /// Takes an evicted copy out of the index. Its key's block in memory is `resident`.
+    pub(super) fn forget_copy(
+        &mut self,
+        copy: Arc<DiskCopy<K, V>>,
+        resident: Option<BlockId>,
+    ) -> Detached<Arc<DiskCopy<K, V>>> {
+        if let Some(id) = resident.filter(|&id| self.order.backing(id) == Backing::Written) {
+            self.order.set_backing(id, Backing::Unwritten);
+        }
+        self.disk_index.remove(copy)
+    }
+
     /// What a request can take from the index. A block of a dataset leaves it as much as the blocks
     /// in memory have, since the rest of that dataset is on disk.
     pub(super) fn evictable_index_bytes(&self, request: &Request) -> u64 {

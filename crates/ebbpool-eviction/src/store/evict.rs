@@ -50,6 +50,11 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         Evicting { store: self, manner: Manner::BackingOff, dataset, replaced }
     }
 
+    #[inline]
+    fn shares_pool(&self) -> bool {
+        self.account.now() > 0
+    }
+
     fn for_others(&self) -> Evicting<'_, K, V> {
         Evicting { manner: Manner::Plain, ..self.excluding(None, None) }
     }
@@ -72,8 +77,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let State { order, ids, .. } = state;
         let [_, .., last] = &victims[..] else { return 0 };
         let weight = self.table.header(ids, last.id()).weight();
-        let is_alone = self.account.now() == 0;
-        if is_alone || weight <= bytes / 2 || weight == bytes {
+        if !self.shares_pool() || weight <= bytes / 2 || weight == bytes {
             return 0;
         }
         order.unfreeze((&self.table, ids), &mut victims.pop().into_iter().collect());
@@ -138,7 +142,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         if let Some(lifetime) = lifetime
             && let Some(copy) = state.copy_of(hash, &unlinked)
         {
-            copy.lifetime.as_ref().inspect(|of_copy| of_copy.set(lifetime));
+            copy.lifetime().inspect(|of_copy| of_copy.set(lifetime));
         }
         unlinked
     }
@@ -147,6 +151,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// if a reader has pinned it in the meantime.
     #[cold]
     fn write_out(&self, pin: Pin<K, V>) -> u64 {
+        self.expire_copies();
         let (block, weight, copy) = (pin.id(), pin.header().weight(), self.write_resident(&pin));
 
         let mut state = self.state.lock();
@@ -183,11 +188,15 @@ impl<K: Key, V: Send + Sync + 'static> Eviction<'_, '_, K, V> {
     #[inline]
     fn run(&mut self) -> Result<(), u64> {
         if let Some(now) = self.store.now_if_due() {
-            let mut is_due = true;
+            let (wanted, mut is_due) = (self.request.bytes, true);
             while is_due && self.request.bytes > 0 {
                 let expired = self.store.expire(now, BATCH, self.request.bytes);
                 self.repay(expired.bytes, expired.blocks);
                 is_due = expired.has_more && expired.blocks > 0;
+            }
+            if self.request.bytes < wanted && self.store.shares_pool() {
+                // Another cache may have expired blocks too.
+                return Ok(());
             }
         }
         while self.request.bytes > 0 {

@@ -3,15 +3,13 @@
 //! No thread watches the clock. Readers pass over an expired block, a call that takes the lock for
 //! its key removes it, each insert removes a few, and an eviction takes them before any other.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::lock::Manner;
 use super::nesting::Nested;
 use super::{Copies, Location, State, Store, drop_copies};
-use crate::expiry::{Lifetime, NEVER, SharedLifetime, Time};
+use crate::expiry::{NEVER, SharedLifetime, Time};
 use crate::order::BATCH;
 use crate::tier::DiskCopy;
-use crate::{BlockId, Departure, Expiry, Key};
+use crate::{BlockId, Departure, Key};
 
 /// What removing expired blocks came to.
 #[derive(Default)]
@@ -33,35 +31,29 @@ impl<K, V> Store<K, V> {
     ) -> Option<&'a SharedLifetime> {
         match location.block {
             Some(block) => self.table.lifetime(&state.ids, block),
-            None => location.copy.as_ref()?.lifetime.as_deref(),
+            None => location.copy.as_ref()?.lifetime(),
         }
-    }
-
-    /// The lifetime of a block that is about to be stored.
-    #[inline]
-    pub(crate) fn start_lifetime(&self, expiry: Expiry) -> Option<Lifetime> {
-        expiry.start(self.clock()).inspect(|_| self.account.notify_expiring())
     }
 
     /// Whether a copy has not expired. If so, its idle time starts again.
     pub(crate) fn use_copy(&self, copy: &DiskCopy<K, V>) -> bool {
-        copy.lifetime.as_ref().is_none_or(|lifetime| lifetime.check(self.clock().now(), true))
+        copy.lifetime().is_none_or(|lifetime| lifetime.check(self.clock().now(), true))
     }
 
     pub(super) fn schedule_expiry(&self, state: &mut State<K, V>, block: BlockId, deadline: Time) {
         state.has_had_expiry = true;
         state.order.deadlines.set(block, deadline);
-        if deadline < self.next_deadline.load(Relaxed) {
-            self.next_deadline.store(deadline, Relaxed);
-        }
+        self.set_next_expiry(deadline.min(self.next_expiry.get()));
     }
 
-    /// The time, if a block may have expired by now. Only a cache that has a block that expires reads
-    /// its clock.
+    fn set_next_expiry(&self, time: Time) {
+        self.next_expiry.set(time, self.clock(), |next| self.account.set_next_expiry(next));
+    }
+
+    /// The time, if a block in memory may have expired by now.
     #[inline]
     pub(super) fn now_if_due(&self) -> Option<Time> {
-        let due = self.next_deadline.load(Relaxed);
-        (due != NEVER).then(|| self.clock().now()).filter(|&now| now >= due)
+        self.next_expiry.now_if_due(self.clock())
     }
 
     /// The next block that has expired. It passes over those that readers have kept alive, and each
@@ -74,9 +66,11 @@ impl<K, V> Store<K, V> {
     ) -> Option<BlockId> {
         loop {
             let first = state.order.deadlines.first();
-            self.next_deadline.store(first.map_or(NEVER, |(due, _)| due), Relaxed);
-            let (_, block) = first.filter(|&(due, _)| due <= now)?;
-            *allowance = allowance.checked_sub(1)?;
+            let Some((_, block)) = first.filter(|&(due, _)| due <= now && *allowance > 0) else {
+                self.set_next_expiry(first.map_or(NEVER, |(due, _)| due));
+                return None;
+            };
+            *allowance -= 1;
             let lifetime = self.table.lifetime(&state.ids, block).expect("it has a deadline");
             if !lifetime.check(now, false) {
                 return Some(block);
@@ -93,12 +87,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         if let Some(now) = self.now_if_due() {
             while self.expire_and_release(now, BATCH) {}
         }
-        let now = self.clock().now();
-        self.for_each_copy(|copy| {
-            if copy.lifetime.as_ref().is_some_and(|lifetime| lifetime.get().deadline <= now) {
-                drop(self.lock_key(copy.hash, &copy.key, Manner::AfterOthers));
-            }
-        });
+        while self.expire_copies() {}
     }
 
     /// Removes more expired blocks than an insert adds, so that they do not pile up.

@@ -68,7 +68,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         Terms { level, expiry }: Terms,
     ) -> Metadata {
         let (hash, dataset) = (self.table.hash(key), self.dataset_of(key));
-        Metadata { hash, dataset, weight, level, lifetime: self.start_lifetime(expiry) }
+        Metadata { hash, dataset, weight, level, lifetime: expiry.start(self.clock()) }
     }
 
     /// What a block is charged if its writer says that it weighs `weight`.

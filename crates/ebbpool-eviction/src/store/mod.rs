@@ -9,6 +9,7 @@ mod disk;
 mod evict;
 mod evictable;
 mod expire;
+mod expire_copies;
 mod flight;
 mod handle;
 mod insert;
@@ -22,7 +23,6 @@ mod report;
 mod retain;
 mod scan;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -43,7 +43,7 @@ pub(crate) use self::pending::{EarlierWrites, WriteId};
 pub use self::remove::Removal;
 use self::report::ActiveReader;
 pub(crate) use self::scan::Scan;
-use crate::expiry::{NEVER, TimeSource};
+use crate::expiry::{NextExpiry, TimeSource};
 use crate::order::Order;
 use crate::table::{Ids, Table};
 use crate::tier::{DiskIndex, Tier};
@@ -66,8 +66,8 @@ pub(crate) struct Store<K, V> {
     pub(crate) pool: Pool,
     hooks: Hooks<K, V>,
     tier: Option<Tier<V>>,
-    /// No block in memory expires before this. Written under the lock.
-    next_deadline: AtomicU64,
+    /// Of the blocks in memory.
+    next_expiry: NextExpiry,
     defers_hits: bool,
     this: Weak<Self>,
 }
@@ -136,7 +136,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 tier: disk.map(|disk| Tier::new(disk, pool.clone(), this.clone())),
                 pool,
                 hooks,
-                next_deadline: NEVER.into(),
+                next_expiry: NextExpiry::new(),
                 this: this.clone(),
             }
         });

@@ -83,7 +83,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     }
 
     /// Calls `visit` with no lock held.
-    pub(super) fn for_each_copy(&self, mut visit: impl FnMut(&Arc<DiskCopy<K, V>>)) {
+    fn for_each_copy(&self, mut visit: impl FnMut(&Arc<DiskCopy<K, V>>)) {
         let mut next = Some(0);
         while let Some(first) = next {
             let copies;

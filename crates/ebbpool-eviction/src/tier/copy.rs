@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use ebbpool_disk::CachedBlock;
 
@@ -25,7 +26,7 @@ pub(crate) struct DiskCopy<K, V> {
     pub(crate) hash: KeyHash,
     pub(crate) level: StorageLevel,
     /// `None` if the value does not expire.
-    pub(crate) lifetime: Option<Box<SharedLifetime>>,
+    pub(super) expiry: Option<Box<CopyExpiry>>,
     pub(crate) block: CachedBlock,
     /// What the value is charged when it is in memory.
     pub(crate) weight: u64,
@@ -37,6 +38,12 @@ pub(crate) struct DiskCopy<K, V> {
     pub(super) streamed: Option<Box<Streamed<V>>>,
 }
 
+pub(super) struct CopyExpiry {
+    pub(super) lifetime: SharedLifetime,
+    /// The copy's time among the index's deadlines. Relaxed: it is used under the cache's lock.
+    pub(super) queued_at: AtomicU64,
+}
+
 /// How a block that was written in parts is put together again.
 pub(super) struct Streamed<V> {
     /// At least one.
@@ -46,6 +53,11 @@ pub(super) struct Streamed<V> {
 }
 
 impl<K, V> DiskCopy<K, V> {
+    /// `None` if the value does not expire.
+    pub(crate) fn lifetime(&self) -> Option<&SharedLifetime> {
+        self.expiry.as_ref().map(|expiry| &expiry.lifetime)
+    }
+
     /// What each part is charged when it is in memory.
     pub(crate) fn part_weights(&self) -> &[u64] {
         self.streamed.as_ref().map_or(std::slice::from_ref(&self.weight), |parts| &parts.weights)

@@ -7,6 +7,7 @@ use ebbpool_pool::{Account, Purpose};
 use ebbpool_sync::contain;
 
 use super::copy::DiskCopy;
+use super::deadlines::CopyDeadlines;
 use super::shards::{Hashed, Shards};
 use crate::charge::Charge;
 use crate::table::KeyHash;
@@ -40,6 +41,7 @@ impl<T> Detached<T> {
 /// The index's memory is exempt, charged or owed. Its cache pays what is owed, or evicts copies.
 pub(crate) struct DiskIndex<K, V> {
     copies: Shards<Arc<DiskCopy<K, V>>>,
+    pub(crate) deadlines: CopyDeadlines<K, V>,
     disk_bytes: u64,
     /// What the blocks would be charged in memory.
     weight: u128,
@@ -53,6 +55,7 @@ impl<K, V> DiskIndex<K, V> {
         let charge = Charge::new(account, Purpose::Block);
         Self {
             copies: Shards::default(),
+            deadlines: CopyDeadlines::default(),
             disk_bytes: 0,
             weight: 0,
             memory_bytes: 0,
@@ -131,11 +134,13 @@ impl<K, V> DiskIndex<K, V> {
         self.weight += u128::from(copy.weight);
         self.memory_bytes += copy.index_bytes;
         self.exempt_bytes += if copy.is_exempt { copy.index_bytes } else { 0 };
+        copy.lifetime().inspect(|lifetime| self.deadlines.set(&copy, lifetime.get().deadline));
         self.copies.insert(copy);
     }
 
     pub(crate) fn remove(&mut self, copy: Arc<DiskCopy<K, V>>) -> Detached<Arc<DiskCopy<K, V>>> {
         if self.copies.remove(copy.hash, |other| Arc::ptr_eq(other, &copy)).is_some() {
+            self.deadlines.remove(&copy);
             self.disk_bytes -= copy.block.stored_len();
             self.weight -= u128::from(copy.weight);
             self.memory_bytes -= copy.index_bytes;
@@ -146,7 +151,7 @@ impl<K, V> DiskIndex<K, V> {
     /// Removes every copy in one short step.
     pub(crate) fn clear(&mut self) -> Detached<impl Sized + use<K, V>> {
         (self.disk_bytes, self.weight, self.memory_bytes) = (0, 0, 0);
-        let copies = std::mem::take(&mut self.copies);
+        let copies = (std::mem::take(&mut self.deadlines), std::mem::take(&mut self.copies));
         self.detach(copies)
     }
 

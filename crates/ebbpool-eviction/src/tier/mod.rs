@@ -1,6 +1,7 @@
 //! Blocks on disk: what is kept of each, how keys find them, and how they get there and back.
 
 mod copy;
+mod deadlines;
 mod index;
 mod shards;
 mod transfer;

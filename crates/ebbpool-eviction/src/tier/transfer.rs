@@ -5,12 +5,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use ebbpool_disk::{Block, CacheArea, CachedBlock, Disk, EvictionListener};
+use ebbpool_disk::{BlockPart, CacheArea, CachedBlock, Disk, EvictionListener};
 use ebbpool_pool::Pool;
 use ebbpool_sync::contain;
 
-use super::copy::{DiskCopy, StorageLevel, Streamed};
-use crate::expiry::{Lifetime, SharedLifetime};
+use super::copy::{CopyExpiry, DiskCopy, StorageLevel, Streamed};
+use super::deadlines::QUEUE_BYTES;
+use crate::expiry::{Lifetime, NEVER, NextExpiry};
 use crate::table::KeyHash;
 use crate::weigh::key_heap_bytes;
 use crate::{CacheError, Codec};
@@ -25,7 +26,7 @@ const EXEMPT_BYTES: u64 = 64 << 10;
 
 /// A run of the items of a block that is being streamed. The disk does not evict it.
 pub(crate) struct Part {
-    block: Block,
+    block: BlockPart,
     /// What the items are charged when they are in memory.
     pub(crate) weight: u64,
 }
@@ -37,6 +38,8 @@ pub(crate) struct Tier<V> {
     pool: Pool,
     /// The pool's time when a block was last written or read. Relaxed: it only ranks the cache.
     pub(crate) last_use: AtomicU64,
+    /// Of the blocks on disk.
+    pub(crate) next_expiry: NextExpiry,
     pub(crate) writes: AtomicU64,
     pub(crate) reads: AtomicU64,
     pub(crate) failures: AtomicU64,
@@ -54,6 +57,7 @@ impl<V: 'static> Tier<V> {
             codec,
             pool,
             last_use: 0.into(),
+            next_expiry: NextExpiry::new(),
             writes: 0.into(),
             reads: 0.into(),
             failures: 0.into(),
@@ -75,23 +79,24 @@ impl<V: 'static> Tier<V> {
         Ok(Part { block: self.encode(items, |bytes| self.area.write_part(bytes))?, weight })
     }
 
-    /// Makes one block of `parts`. `join` appends a later part's value to the earlier ones.
+    /// Takes `parts` and makes one block of them, or else leaves them. `join` appends a later part's
+    /// value to the earlier ones.
     pub(crate) fn join_parts<K: Hash>(
         &self,
         (key, hash): (K, KeyHash),
         (level, lifetime): (StorageLevel, Option<Lifetime>),
-        parts: Vec<Part>,
+        parts: &mut Vec<Part>,
         join: fn(&mut V, V),
-    ) -> Arc<DiskCopy<K, V>> {
-        let weights: Box<[_]> = parts.iter().map(|part| part.weight).collect();
+    ) -> Result<Arc<DiskCopy<K, V>>, CacheError> {
+        let (mut blocks, weights): (Vec<_>, Vec<_>) =
+            parts.drain(..).map(|part| (part.block, part.weight)).unzip();
+        let joined = self.area.join(&mut blocks, hash.into());
+        parts.extend(
+            blocks.into_iter().zip(&weights).map(|(block, &weight)| Part { block, weight }),
+        );
         let weight = weights.iter().copied().fold(0, u64::saturating_add);
-        let block = self.area.join(parts.into_iter().map(|part| part.block), hash.into());
-        self.describe(
-            (key, hash),
-            (weight, level, lifetime),
-            block,
-            Some(Streamed { weights, join }),
-        )
+        let streamed = Streamed { weights: weights.into(), join };
+        Ok(self.describe((key, hash), (weight, level, lifetime), joined?, Some(streamed)))
     }
 
     /// Reads one part of a copy.
@@ -121,11 +126,12 @@ impl<V: 'static> Tier<V> {
         streamed: Option<Streamed<V>>,
     ) -> Arc<DiskCopy<K, V>> {
         let parts = streamed.as_ref().map_or(0, |it| size_of_val(it) + size_of_val(&*it.weights));
-        let lifetime = lifetime.map(|lifetime| Box::new(SharedLifetime::from(lifetime)));
+        let expiry = lifetime
+            .map(|it| Box::new(CopyExpiry { lifetime: it.into(), queued_at: NEVER.into() }));
         let fixed = size_of::<DiskCopy<K, V>>()
             + BOOKKEEPING_BYTES
             + parts
-            + lifetime.as_deref().map_or(0, size_of_val);
+            + expiry.as_deref().map_or(0, |expiry| size_of_val(expiry) + QUEUE_BYTES);
         let index_bytes = fixed as u64 + key_heap_bytes(&key) + block.heap_bytes();
         let exemption = EXEMPT_BYTES.max(self.pool.layout().storage / EXEMPT_SHARE);
         let is_exempt = self.area.blocks_on_disk() <= exemption / index_bytes;
@@ -134,7 +140,7 @@ impl<V: 'static> Tier<V> {
             key,
             hash,
             level,
-            lifetime,
+            expiry,
             block,
             weight,
             index_bytes,

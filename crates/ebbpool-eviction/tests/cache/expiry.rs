@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use ebbpool_disk::Disk;
 use ebbpool_eviction::Departure::{Evicted, Expired};
 use ebbpool_eviction::StorageLevel::{DiskOnly, MemoryAndDisk, MemoryOnly};
-use ebbpool_eviction::{Cache, CacheBuilder, Expiry, Lru, RawBytes};
+use ebbpool_eviction::{Cache, CacheBuilder, CacheStats, Expiry, Lru, RawBytes};
 
 use crate::support::{Budget, Bytes, Calling, Heard, disk, fill, resident};
 
@@ -156,6 +157,78 @@ fn expired_blocks_go_before_the_older_blocks_of_another_cache() {
     time.set(1);
     budget.squeeze(600);
     assert_eq!((lasting.len(), brief.len()), (4, 0));
+}
+
+#[test]
+fn among_many_caches_every_expired_block_goes_before_any_other() {
+    for is_insert in [false, true] {
+        let (budget, time) = (Budget::new(5000), Time::default());
+        let caches: Vec<_> = (0..50).map(|_| time.builder(&budget).build()).collect();
+        for (index, cache) in caches.iter().enumerate() {
+            // The blocks that expire first have been removed, so the pool's first deadlines are too early.
+            for (keys, life) in
+                [(0..1, 1), (1..100, 1000), (100..101, if index % 7 == 6 { 2 } else { 1000 })]
+            {
+                fill(&cache.with_expiry(Expiry::NEVER.time_to_live(seconds(life))), keys, 1);
+                cache.remove(&0);
+            }
+        }
+        time.set(2);
+        if is_insert {
+            fill(&caches[0], [200], 7)
+        } else {
+            budget.squeeze(7)
+        }
+        let count =
+            |of: fn(CacheStats) -> u64| caches.iter().map(Cache::stats).map(of).sum::<u64>();
+        assert_eq!((count(|stats| stats.expirations), count(|stats| stats.evictions)), (7, 0));
+    }
+}
+
+#[test]
+fn an_expired_block_goes_first_although_another_cache_has_a_slower_clock() {
+    let (budget, stopped, time) = (Budget::new(1000), Time::default(), Time::default());
+    let lasting = stopped.builder(&budget).time_to_live(seconds(1)).build();
+    let brief = time.builder(&budget).time_to_live(seconds(100)).build();
+    fill(&lasting, 0..6, 100);
+    fill(&brief, 0..5, 100);
+    time.set(100);
+    budget.squeeze(500);
+    assert_eq!((lasting.len(), brief.len()), (5, 0));
+}
+
+#[test]
+fn the_disk_evicts_expired_blocks_first_whichever_cache_has_them_and_whoever_writes() {
+    for writer in [None, Some(0), Some(9)] {
+        let (budget, time) = (Budget::new(1 << 20), Time::default());
+        let disk = Disk::builder(std::env::temp_dir()).quota(6000).build().unwrap();
+        let new =
+            |_| time.builder(&budget).disk(disk.clone(), RawBytes).build().with_level(DiskOnly);
+        let caches: Vec<_> = (0..10).map(new).collect();
+        for (keys, idle) in [(0..3, 100), (3..6, 10)] {
+            let expiry = Expiry::NEVER.time_to_idle(seconds(idle));
+            caches.iter().for_each(|cache| fill(&cache.with_expiry(expiry), keys.clone(), 100));
+        }
+        time.set(9);
+        caches.iter().for_each(|cache| drop(cache.fetch(&3).unwrap().unwrap()));
+        time.set(10);
+        match writer {
+            Some(cache) => fill(&caches[cache], 10..30, 100),
+            None => drop(disk.write(&[0; 2000]).unwrap()),
+        }
+        assert!(caches.iter().all(|cache| (0..4).all(|key| cache.contains(&key))), "{writer:?}");
+    }
+}
+
+#[test]
+fn a_request_for_the_memory_of_the_index_takes_expired_blocks_first() {
+    let (budget, time) = (Budget::new(1 << 20), Time::default());
+    let cache = time.builder(&budget).disk(disk(), RawBytes).build().with_level(DiskOnly);
+    fill(&cache, 0..400, 1);
+    fill(&cache.with_expiry(Expiry::NEVER.time_to_live(seconds(1))), 400..800, 1);
+    time.set(1);
+    budget.work().try_grow(budget.usage().budget - budget.storage() / 2).unwrap();
+    assert!(cache.stats().expirations > 0 && (0..400).all(|key| cache.contains(&key)));
 }
 
 #[test]

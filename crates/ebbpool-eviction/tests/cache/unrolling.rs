@@ -174,6 +174,26 @@ fn a_full_disk_hands_back_every_item_and_keeps_the_old_value() {
     assert_eq!((disk.used(), cache.fetch(&1).unwrap().unwrap().len()), (200, 2));
 }
 
+#[test]
+fn a_spill_has_the_whole_quota_beside_an_unroll_which_hands_back_every_item() {
+    for spill_at in [20, 29, 30] {
+        let budget = Budget::new(1000);
+        let disk = Disk::builder(std::env::temp_dir()).quota(3000).build().unwrap();
+        let cache = tiered(&budget, &disk);
+        let (mut items, mut taken, mut run) = (rows(30), 0.., None);
+        let source = std::iter::from_fn(|| {
+            if taken.next() == Some(spill_at) {
+                assert!(disk.used() > 1000);
+                run = Some(disk.write(&[0; 3000]).unwrap());
+            }
+            items.next()
+        });
+        let Err(UnrollError::TooLarge(leftover)) = cache.unroll(1, source) else { panic!() };
+        assert!(leftover.eq(rows(30)));
+        assert_eq!((run.unwrap().len(), disk.used(), cache.contains(&1)), (3000, 3000, false));
+    }
+}
+
 /// [`Flat`], after asking a hook about each encoding.
 struct Checked<F>(F);
 

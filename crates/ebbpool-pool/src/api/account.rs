@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use compact_str::CompactString;
 
@@ -118,11 +119,19 @@ impl Account {
         self.pool.0.accounts().now()
     }
 
-    /// Says that the cache has blocks that expire, so that [`Reclaim::coldest`] may fall to 0 at
-    /// any time. Each eviction then asks a few such caches in turn.
-    #[inline]
-    pub fn notify_expiring(&self) {
-        self.pool.0.accounts().note_expiry(&self.state);
+    /// Says that none of the cache's blocks expires before `deadline`, or that none expires. It is
+    /// brief, so call it under the lock that guards the deadlines.
+    ///
+    /// Each eviction asks the cache with the earliest deadline for its [`Reclaim::coldest`], which
+    /// is 0 if a block has expired. If none has although the deadline has passed, set a later one.
+    pub fn set_next_expiry(&self, deadline: Option<Instant>) {
+        self.pool.0.accounts().set_next_expiry(&self.state, deadline);
+    }
+
+    /// A number that no other account of the pool has now. It is below the most that have been open
+    /// at once.
+    pub fn index(&self) -> usize {
+        self.state.id
     }
 }
 

@@ -1,13 +1,13 @@
 //! What each cache of a pool is charged.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool as PlainBool, AtomicU64 as PlainU64, AtomicUsize as Counter};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use compact_str::CompactString;
 use ebbpool_sync::atomic::Ordering::{Relaxed, SeqCst};
 use ebbpool_sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
-use ebbpool_sync::{CachePadded, Mutex};
+use ebbpool_sync::{CachePadded, ExpiryQueue, Mutex};
 use slab::Slab;
 
 use super::Reclaim;
@@ -29,11 +29,10 @@ pub enum Purpose {
 
 pub(crate) struct AccountState {
     pub(crate) name: CompactString,
-    pub(super) id: CacheId,
+    pub(crate) id: CacheId,
     may_block: PlainBool,
     /// Whether the ranking has to hear of the next gain. Written under the registry's lock.
     is_watched: AtomicBool,
-    expires: PlainBool,
     pub(super) age: AgeEstimate,
     counts: CachePadded<Counts>,
 }
@@ -96,8 +95,7 @@ pub(super) struct Member {
 pub(super) struct Registry {
     members: Slab<(Arc<AccountState>, Weak<dyn Reclaim>)>,
     pub(super) ranking: Ranking,
-    /// The caches whose blocks expire, in the order in which they are next asked.
-    pub(super) expiring: VecDeque<CacheId>,
+    pub(super) expiring: ExpiryQueue,
     /// What was evicted from the caches that have gone.
     past_evictions: Evictions,
 }
@@ -132,11 +130,10 @@ pub(crate) struct Accounts {
 
 impl Accounts {
     pub(crate) fn open(&self, name: CompactString, cache: Weak<dyn Reclaim>) -> Arc<AccountState> {
-        let (may_block, is_watched, expires, age, counts) = Default::default();
+        let (may_block, is_watched, age, counts) = Default::default();
         let mut registry = self.registry.lock();
         let id = registry.members.vacant_key();
-        let account =
-            Arc::new(AccountState { name, id, may_block, is_watched, expires, age, counts });
+        let account = Arc::new(AccountState { name, id, may_block, is_watched, age, counts });
         self.set_may_block(&account, true);
         registry.members.insert((account.clone(), cache));
         registry.ranking.add(id);
@@ -150,9 +147,7 @@ impl Accounts {
         account.is_watched.store(false, Relaxed);
         registry.members.remove(account.id);
         registry.ranking.remove(account.id);
-        if account.expires.load(Relaxed) {
-            registry.expiring.retain(|&id| id != account.id);
-        }
+        registry.expiring.set(account.id, None);
         registry.past_evictions += account.counts.evictions.get();
         self.len.store(registry.members.len(), Relaxed);
     }
@@ -188,11 +183,8 @@ impl Accounts {
         }
     }
 
-    #[inline]
-    pub(crate) fn note_expiry(&self, account: &AccountState) {
-        if !account.expires.load(Relaxed) && !account.expires.swap(true, Relaxed) {
-            self.registry.lock().expiring.push_back(account.id);
-        }
+    pub(crate) fn set_next_expiry(&self, account: &AccountState, deadline: Option<Instant>) {
+        self.registry.lock().expiring.set(account.id, deadline);
     }
 
     pub(crate) fn set_may_block(&self, account: &AccountState, may_block: bool) {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 pub(super) const LAST: u64 = u64::MAX;
 
 /// Names a cache while it is in the ranking.
-pub(super) type CacheId = usize;
+pub(crate) type CacheId = usize;
 
 /// Counts a cache's gains. An answer is kept only if there was none while the question was asked.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ebbpool_sync::Round;
 use ebbpool_sync::atomic::Ordering::SeqCst;
 use ebbpool_sync::atomic::fence;
 use smallvec::SmallVec;
@@ -14,8 +15,6 @@ use crate::ledger::Ledger;
 
 /// A cache yields at most this part of its bytes before it is compared with the others again.
 const SLICES: u64 = 32;
-/// How many of the caches whose blocks expire are asked before each eviction.
-const EXPIRY_CHECKS: usize = 4;
 
 /// The account that asks for room, and what evicts its blocks for this call.
 pub(crate) type OwnCache<'a> = (&'a Arc<AccountState>, &'a dyn Reclaim);
@@ -61,7 +60,6 @@ impl<'a> Sharing<'a> {
     fn evict_by_rank(&mut self, bytes: u64) -> Result<(), u64> {
         // Pairs with the fence after an unpin: we see the block, or the unpinner sees our alert.
         fence(SeqCst);
-        self.check_expiry();
         let goal = self.progress.bytes.saturating_add(bytes);
         let (mut is_counted, mut exhausted) = (false, SmallVec::<[CacheId; 4]>::new());
         while self.progress.bytes < goal && !self.progress.is_overtaken {
@@ -134,8 +132,17 @@ impl<'a> Sharing<'a> {
         let own = self.own.filter(|(account, _)| !exhausted.contains(&account.id));
         let own = own.map(|own @ (account, cache)| (account.age.rank(cache.coldest()), own));
         let own_rank = own.map_or(LAST, |(rank, _)| rank);
+        // An expired block makes its cache the coldest, without any call on it.
+        let (mut round, mut has_expired) = (Round::default(), own_rank == 0);
         loop {
-            let registry = self.accounts.registry.lock();
+            let mut registry = self.accounts.registry.lock();
+            let own_id = self.own.map(|(account, _)| account.id);
+            if !has_expired && let Some(id) = registry.expiring.next(&mut round, own_id) {
+                let member = registry.watch(id);
+                drop(registry);
+                has_expired = self.refresh(&member) == Some(0);
+                continue;
+            }
             let others = registry.ranking.coldest_first();
             let mut others = others.filter(|&(_, id)| !self.is_own(id) && !exhausted.contains(&id));
             let (first, second) = (others.next(), others.next());
@@ -160,17 +167,6 @@ impl<'a> Sharing<'a> {
             member.cache.as_ref().map_or(LAST, |cache| member.account.age.rank(cache.coldest()));
         let asked = (member.account.id, member.version);
         self.accounts.registry.lock().ranking.set_rank(asked, rank).then_some(rank)
-    }
-
-    /// An expired block makes its cache the coldest, without any call on it.
-    fn check_expiry(&self) {
-        let mut registry = self.accounts.registry.lock();
-        let due = registry.expiring.len().min(EXPIRY_CHECKS);
-        let others = registry.expiring.range(..due).filter(|&&id| !self.is_own(id));
-        let members: SmallVec<[_; EXPIRY_CHECKS]> = others.map(|&id| registry.watch(id)).collect();
-        registry.expiring.rotate_left(due);
-        drop(registry);
-        members.iter().for_each(|member| _ = self.refresh(member));
     }
 
     /// Checks that the caches could yield `bytes` between them. The error is the most that they could.
