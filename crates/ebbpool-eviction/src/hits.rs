@@ -23,6 +23,8 @@ pub(crate) struct HitLog {
     hits: AtomicU64,
     /// How many hits have been read. Written under the cache's lock.
     read: AtomicU64,
+    /// The order's version when the owner last had the log read. Only the owner uses it.
+    pub(crate) version: AtomicU64,
     /// Whether evictions read this log. Written under the cache's lock.
     pub(crate) is_listed: AtomicBool,
     ring: [AtomicU32; RING as usize],
@@ -30,8 +32,8 @@ pub(crate) struct HitLog {
 
 impl HitLog {
     pub(crate) fn new() -> Self {
-        let (misses, hits, read, is_listed) = Default::default();
-        Self { misses, hits, read, is_listed, ring: [const { AtomicU32::new(0) }; _] }
+        let (misses, hits, read, version, is_listed) = Default::default();
+        Self { misses, hits, read, version, is_listed, ring: [const { AtomicU32::new(0) }; _] }
     }
 
     pub(crate) fn hits(&self) -> u64 {

@@ -22,6 +22,9 @@ const MOST_MOVES: usize = 1024;
 /// Against other caches, a block that was never used again counts as this many times its age. So a
 /// scan takes little from them, and yet a new working set gets in.
 const UNUSED_AGE_FACTOR: u64 = 32;
+/// Against other caches, no block counts as older than the time in which the cache takes in this
+/// many times its weight. So a busy cache displaces an idle one even if its own hot blocks are idle.
+const MOST_TURNOVERS: u64 = 16;
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Block {
@@ -218,7 +221,14 @@ impl Evictor for Lirs {
     fn coldest(&self) -> Option<Coldest> {
         let block = self.blocks.oldest(Hot).or(self.blocks.oldest(Probation))?;
         let age_factor = if self.blocks[block].is_reused { 1 } else { UNUSED_AGE_FACTOR };
-        Some(Coldest { block, age_factor })
+        // Were it one queue, a block would stay this many times as long as it stays on probation.
+        let turnover = total(self.weights) / self.weights[Probation].max(1);
+        let victim_age_limit = turnover.saturating_mul(MOST_TURNOVERS);
+        Some(Coldest { block, age_factor, victim_age_limit })
+    }
+
+    fn release_memory(&mut self) {
+        *self = Self::default();
     }
 
     fn rename(&mut self, from: BlockId, to: BlockId) -> bool {

@@ -48,3 +48,38 @@ fn the_heap_stays_within_a_tenth_of_the_budget() {
         check(Lirs::default(), expiry);
     }
 }
+
+fn check_many<E: Evictor + Default>(blocks: u64) {
+    let manager = MemoryManager::builder().budget(BUDGET).storage_fraction(0.0).build().unwrap();
+    let mut caches: Vec<Cache<u64, Vec<u8>>> = Vec::new();
+    let mut work = manager.task("query").reservation("sort");
+    let check = |heap: i64| {
+        let ratio = (heap as u64 + manager.usage().execution) as f64 / BUDGET as f64;
+        assert!(ratio <= 1.1, "{blocks} blocks in each: {ratio:.2} times the budget");
+    };
+    let full = measure(|| {
+        caches.extend((0..180).map(|_| manager.cache(E::default())));
+        for (key, cache) in caches.iter().flat_map(|cache| (0..blocks).map(move |key| (key, cache)))
+        {
+            match blocks % 2 {
+                0 => cache.insert(key, vec![1; 16]).unwrap(),
+                _ => drop(cache.get_or_load(key, || Ok::<_, ()>(vec![1; 16])).unwrap()),
+            }
+        }
+    });
+    check(full.bytes_current);
+    let ebb = measure(|| while work.try_grow(100).is_ok() {});
+    check(full.bytes_current + ebb.bytes_current);
+    assert!(work.size() > BUDGET / 2, "work gets only {} B", work.size());
+    caches.clear();
+    assert_eq!(manager.usage().storage, 0);
+}
+
+#[test]
+fn many_small_caches_stay_within_a_tenth_of_the_budget_and_yield_to_work() {
+    for blocks in [1, 30, 200] {
+        check_many::<Lru>(blocks);
+        check_many::<Clock>(blocks);
+        check_many::<Lirs>(blocks);
+    }
+}

@@ -1,6 +1,6 @@
 //! Two caches in one budget, against one cache that has all of it.
 
-use ebbpool::{Clock, Evictor, Lru, MemoryManager};
+use ebbpool::{Cache, Clock, Evictor, Lru, MemoryManager};
 use ebbpool_lirs::Lirs;
 use fastrand::Rng;
 
@@ -52,4 +52,29 @@ fn with_lirs_a_scan_takes_little_from_another_cache() {
     let loads: [Load; 2] = [|rng, _| rng.u64(..BLOCKS / 2), |_, count| count];
     let (lru, lirs) = (hit_ratio::<Lru>(2, 0.5, loads), hit_ratio::<Lirs>(2, 0.5, loads));
     assert!(lirs > 0.45 && lru < 0.4, "{lirs:.3} and {lru:.3}, of at most 0.5");
+}
+
+#[test]
+fn an_idle_lirs_cache_gives_way_to_any_busy_one() {
+    let loads: [Load; 4] = [
+        |_, count| count,
+        |_, count| count / 2 + count % 2 * BLOCKS / 3,
+        |_, count| count % (BLOCKS * 3 / 2),
+        |rng, _| rng.u64(..30 * BLOCKS),
+    ];
+    for (index, load) in loads.into_iter().enumerate() {
+        for passes in [1, 3] {
+            let manager = MemoryManager::new(BLOCKS).unwrap();
+            let [idle, busy] = [(); 2].map(|()| manager.cache(Lirs::default()));
+            let read = |cache: &Cache<u64, ()>, key| {
+                drop(cache.get_or_load_weighted(key, 1, || Ok::<_, ()>(())).unwrap());
+            };
+            // The busy cache's oldest hot blocks are older still than the idle one's.
+            (0..30).for_each(|key| read(&busy, u64::MAX - key % 10));
+            (0..passes * BLOCKS).for_each(|key| read(&idle, key % BLOCKS));
+            let mut rng = Rng::with_seed(1);
+            (0..50 * BLOCKS).for_each(|count| read(&busy, load(&mut rng, count)));
+            assert!(idle.len() as u64 <= BLOCKS / 10, "load {index}: {} blocks stay", idle.len());
+        }
+    }
 }

@@ -130,6 +130,10 @@ impl<K: Key, V: Send + Sync + 'static> Leader<K, V> {
         Ok(reserved?)
     }
 
+    pub(super) fn pay_footprint(&self) {
+        self.cache.store.pay_footprint(&self.key);
+    }
+
     /// Brings the key back from disk, if it is there. A copy that cannot be read is removed.
     pub(super) fn read_back(&mut self) -> Result<Option<Handle<K, V>>, CacheError> {
         let Some(copy) = self.copy.take().and_then(PinnedCopy::new) else { return Ok(None) };

@@ -158,6 +158,9 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         }
 
         let value = loader.await.map_err(LoadError::Loader)?;
+        if matches!(weight, Weight::Measured(_)) && self.store.owes_footprint() {
+            (leader, ()) = leader.step(caller, |leader| leader.pay_footprint()).await;
+        }
         let weight = match weight {
             Weight::Declared(weight) => self.store.charged_weight(&leader.key, weight),
             Weight::Measured(weigh) => weigh(self, &leader.key, &value),

@@ -135,6 +135,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         V: Weigh,
     {
         let weight = self.weigh(&key, &value);
+        self.store.pay_footprint(&key);
         self.insert_weighted(key, value, weight)
     }
 

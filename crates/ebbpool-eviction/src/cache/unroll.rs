@@ -88,6 +88,7 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Cache<K, Vec<T>> {
         wrap: fn(T) -> I::Item,
     ) -> Result<(), UnrollError<K, T, I, E>> {
         let mut rest = source.fuse();
+        self.store.pay_footprint(&key);
         let mut buffer = Buffer::new(self.reserve(key));
         let outcome = match self.terms.level {
             StorageLevel::DiskOnly => None,

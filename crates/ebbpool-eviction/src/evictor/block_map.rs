@@ -81,6 +81,12 @@ impl<T: Copy + Default> BlockMap<T> {
 }
 
 impl<T> BlockMap<T> {
+    /// The block's value. If it has none, the result is `None` or a default that has to stay so.
+    #[inline]
+    pub(super) fn get_mut(&mut self, block: BlockId) -> Option<&mut T> {
+        Some(&mut self.pages.get_mut(block.index() / PAGE)?.as_mut()?.values[block.index() % PAGE])
+    }
+
     /// The blocks that have a value and an index of `first` or more, in order of index.
     pub(crate) fn blocks_from(&self, first: usize) -> impl Iterator<Item = BlockId> {
         (first / PAGE..self.pages.len()).flat_map(move |page| {

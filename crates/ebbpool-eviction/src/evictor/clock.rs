@@ -29,12 +29,14 @@ impl Clock {
         &mut self.ring[BlockId::new(entry)]
     }
 
+    #[inline(always)]
     fn put_behind_hand(&mut self, entry: u32) {
         let behind = std::mem::replace(&mut self.link(HAND).behind, entry);
         self.link(behind).ahead = entry;
         *self.link(entry) = Link { behind, ahead: HAND };
     }
 
+    #[inline(always)]
     fn take_out(&mut self, entry: u32) {
         let Link { behind, ahead } = *self.link(entry);
         self.link(behind).ahead = ahead;

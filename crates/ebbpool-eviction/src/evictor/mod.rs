@@ -73,6 +73,9 @@ pub struct Coldest {
     /// How many times over its age counts. It is 1 for a block that is as likely to be used again as
     /// any other of its age.
     pub age_factor: u64,
+    /// The result counts for at most this many times the age of the next victim. So a cache that
+    /// keeps evicting other blocks than this one does not grow colder for ever.
+    pub victim_age_limit: u64,
 }
 
 /// Why a block left.
@@ -143,6 +146,11 @@ pub trait Evictor: Send + 'static {
         false
     }
 
+    /// Frees what it can, including what it knows of blocks that have left. No block is tracked.
+    ///
+    /// It is called when one of a pool's many caches becomes empty.
+    fn release_memory(&mut self) {}
+
     /// The tracked block that shows how much the cache's memory is worth, if not the next victim.
     ///
     /// Of several caches, the one whose such block was used longest ago yields first. An evictor
@@ -179,6 +187,10 @@ impl Evictor for Box<dyn Evictor> {
 
     fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
         (**self).rename(from, to)
+    }
+
+    fn release_memory(&mut self) {
+        (**self).release_memory();
     }
 
     fn coldest(&self) -> Option<Coldest> {

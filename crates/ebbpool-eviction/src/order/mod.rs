@@ -29,6 +29,8 @@ pub(crate) struct Order {
     pub(crate) last_refusal: LastRefusal,
     /// How many blocks the evictor tracks.
     tracked: usize,
+    /// Changes whenever an id stops naming a tracked block.
+    version: u64,
     /// That of the blocks that are inserted now.
     generation: Generation,
     /// The time, by the pool's count, at which blocks are being inserted or hit.
@@ -50,6 +52,7 @@ impl Order {
             deadlines: Deadlines::default(),
             last_refusal: LastRefusal::default(),
             tracked: 0,
+            version: 0,
             generation: Generation::default(),
             now: 0,
             blocks: 0,
@@ -88,7 +91,7 @@ impl Order {
         self.is_before(block, self.generation)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(
         &mut self,
         block: BlockId,
@@ -108,9 +111,24 @@ impl Order {
         self.track(block, header);
     }
 
-    /// Records hits in order.
-    pub(crate) fn touch_all<K, V>(&mut self, blocks: &[BlockId], table: (&Table<K, V>, &Ids)) {
-        if !blocks.iter().all(|&block| self.entries.place(block) == Place::Tracked) {
+    /// Names the present moment, for [`touch_all`](Self::touch_all).
+    #[inline]
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Records hits in order. If they all came `after` a version that still holds, no block has left
+    /// since its hit, which spares looking each up.
+    pub(crate) fn touch_all<K, V>(
+        &mut self,
+        blocks: &[BlockId],
+        after: Option<u64>,
+        table: (&Table<K, V>, &Ids),
+    ) {
+        let is_unchanged = after == Some(self.version) && self.tracked as u64 == self.blocks;
+        if !(is_unchanged
+            || blocks.iter().all(|&block| self.entries.place(block) == Place::Tracked))
+        {
             return blocks.iter().for_each(|&block| self.touch(block, table));
         }
         self.call_evictor(|evictor| evictor.touch_all(blocks));
@@ -141,11 +159,13 @@ impl Order {
                 self.entries.place(block) == Place::Tracked
                     && !table.header(ids, block).load().is_pinned()
             });
-        let Coldest { block, age_factor } =
-            named.unwrap_or(Coldest { block: victim, age_factor: 1 });
-        let used_at = self.entries.used_at.get(victim).min(self.entries.used_at.get(block));
-        let age = self.now.saturating_sub(used_at);
-        self.now.saturating_sub(age.saturating_mul(age_factor))
+        let age = |block| self.now.saturating_sub(self.entries.used_at.get(block));
+        let counted =
+            named.map_or(age(victim), |Coldest { block, age_factor, victim_age_limit }| {
+                let counted = age(block).max(age(victim)).saturating_mul(age_factor);
+                counted.min(age(victim).max(1).saturating_mul(victim_age_limit))
+            });
+        self.now.saturating_sub(counted)
     }
 
     /// Notes that a block which was found pinned no longer is, or that a freeze was undone.
@@ -166,7 +186,7 @@ impl Order {
         self.track(block, header);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, block: BlockId, weight: u64, why: Departure) {
         self.blocks -= 1;
         self.weightless -= u64::from(weight == 0);
@@ -176,6 +196,12 @@ impl Order {
         self.deadlines.remove(block);
     }
 
+    /// Frees the pages that are kept for the next block. There is no block.
+    pub(crate) fn free_tables(&mut self) {
+        (self.entries, self.deadlines) = Default::default();
+        self.call_evictor(|evictor| evictor.release_memory());
+    }
+
     /// Gives an unpinned block a vacant id, unless the evictor refuses.
     pub(crate) fn rename(&mut self, from: BlockId, to: BlockId) -> bool {
         if self.entries.place(from) == Place::Parked {
@@ -183,6 +209,7 @@ impl Order {
         } else if !self.call_evictor(|evictor| evictor.rename(from, to)) {
             return false;
         }
+        self.version += 1;
         self.entries.rename(from, to);
         self.deadlines.rename(from, to);
         true
@@ -205,6 +232,7 @@ impl Order {
 
     #[inline]
     fn untrack(&mut self, block: BlockId, to: Place, why: Departure) {
+        self.version += 1;
         let from = self.entries.place(block);
         self.entries.put(block, to);
         match from {

@@ -74,7 +74,7 @@ impl<K, V> Search<'_, K, V> {
         self.is_covered() || self.allowance == 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_freeze(&mut self, block: BlockId) -> Verdict {
         if self.request.replaced == Some(block) {
             return Verdict::Skipped;
@@ -192,6 +192,7 @@ impl Order {
         replaced.inspect(|&block| self.available(block));
     }
 
+    #[inline(always)]
     fn search_evictor<K, V>(&mut self, search: &mut Search<'_, K, V>) {
         let Self { evictor, entries, .. } = self;
         let mut offers = SmallVec::<[Offer; 16]>::new();
@@ -219,7 +220,7 @@ impl Order {
     }
 
     /// Reports deferred hits, and parks a long run of skipped blocks.
-    #[inline]
+    #[inline(always)]
     fn follow_up<K, V>(&mut self, offers: &[Offer], search: &mut Search<'_, K, V>) {
         let count = |wanted| offers.iter().filter(|&&(_, verdict)| verdict == wanted).count();
         let parking = offers.len() > TOLERATED_SKIPS

@@ -6,9 +6,17 @@ use crate::BlockId;
 
 impl<K, V> Store<K, V> {
     /// Shrinks the tables if they have become sparse, with work in proportion to the `departures`
-    /// that the caller has caused. The block `kept` does not change its id.
+    /// that the caller has caused.
     #[inline]
-    pub(super) fn compact(&self, departures: u64, kept: Option<BlockId>) {
+    pub(super) fn compact(&self, departures: u64) {
+        self.compact_for_write(departures, None);
+        self.free_empty_tables();
+    }
+
+    /// [`compact`](Self::compact), if a block is about to be stored. The block `kept` does not change
+    /// its id.
+    #[inline]
+    pub(super) fn compact_for_write(&self, departures: u64, kept: Option<BlockId>) {
         /// A step moves up to 64 blocks, so this keeps well ahead.
         const DEPARTURES_PER_STEP: u64 = 16;
         for _ in

@@ -138,17 +138,21 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         match state.order.backing(victim) {
             Backing::None => false,
             Backing::Unwritten => true,
-            Backing::Written => {
-                // Without the key: taking another's copy for ours costs at most a miss.
-                let mut has_copy = false;
-                state.disk_index.search(self.table.header(&state.ids, victim).hash(), |copy| {
-                    copy.block.set_redundant(false);
-                    has_copy |= !copy.block.is_evicted();
-                    false
-                });
-                !has_copy
-            }
+            Backing::Written => !self.rely_on_copy(state, victim),
         }
+    }
+
+    /// Makes a victim's copy the only one. Returns false if the disk has evicted it.
+    #[inline(never)]
+    fn rely_on_copy(&self, state: &State<K, V>, victim: BlockId) -> bool {
+        // Without the key: taking another's copy for ours costs at most a miss.
+        let mut has_copy = false;
+        state.disk_index.search(self.table.header(&state.ids, victim).hash(), |copy| {
+            copy.block.set_redundant(false);
+            has_copy |= !copy.block.is_evicted();
+            false
+        });
+        has_copy
     }
 
     /// Notes that a request which may not write has evicted a block that may go to disk.

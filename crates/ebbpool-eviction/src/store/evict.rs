@@ -292,7 +292,10 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
         let mut eviction =
             Eviction { store, demand, request, manner: *manner, is_counted, departures };
         let outcome = eviction.run();
-        store.compact(eviction.departures, self.replaced);
+        match self.manner {
+            Manner::BackingOff => store.compact_for_write(eviction.departures, self.replaced),
+            _ => store.compact(eviction.departures),
+        }
         outcome
     }
 

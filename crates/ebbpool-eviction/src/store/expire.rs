@@ -86,6 +86,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     pub(crate) fn remove_expired(&self) {
         if let Some(now) = self.now_if_due() {
             while self.expire_and_release(now, BATCH) {}
+            self.free_empty_tables();
         }
         while self.expire_copies() {}
     }
@@ -101,7 +102,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         let Some(_nested) = Nested::enter() else { return false };
         let expired = self.expire(now, limit, u64::MAX);
         self.release(expired.bytes);
-        self.compact(expired.blocks, None);
+        self.compact_for_write(expired.blocks, None);
         expired.has_more
     }
 

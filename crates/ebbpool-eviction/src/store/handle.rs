@@ -69,7 +69,7 @@ impl<K, V> Handle<K, V> {
         // SAFETY: we still have the pin, so its slot is filled and the store is alive.
         let store = unsafe { store.as_ref() }.share();
         store.release(store.unpin_watched(pin));
-        store.compact(1, None);
+        store.compact(1);
     }
 
     /// The block's key. Written `Handle::key(&handle)`, so that it hides no method of the value.

@@ -11,6 +11,7 @@ mod evictable;
 mod expire;
 mod expire_copies;
 mod flight;
+mod footprint;
 mod handle;
 mod insert;
 mod locate;
@@ -27,12 +28,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use ebbpool_disk::Disk;
-use ebbpool_pool::{Account, Pool};
+use ebbpool_pool::{Account, Pool, Purpose};
 use ebbpool_sync::CachePadded;
 
 pub(crate) use self::disk::{Copies, drop_copies};
 use self::flight::Flights;
 pub(crate) use self::flight::{Attempts, Entry, FlightId, Outcome, Waiter};
+use self::footprint::Footprint;
 pub use self::handle::Handle;
 pub(crate) use self::insert::{Metadata, Precondition, Terms};
 use self::locate::Location;
@@ -43,6 +45,7 @@ pub(crate) use self::pending::{EarlierWrites, WriteId};
 pub use self::remove::Removal;
 use self::report::ActiveReader;
 pub(crate) use self::scan::Scan;
+use crate::charge::Charge;
 use crate::expiry::{NextExpiry, TimeSource};
 use crate::order::Order;
 use crate::table::{Ids, Table};
@@ -68,6 +71,7 @@ pub(crate) struct Store<K, V> {
     tier: Option<Tier<V>>,
     /// Of the blocks in memory.
     next_expiry: NextExpiry,
+    footprint: Footprint,
     defers_hits: bool,
     this: Weak<Self>,
 }
@@ -82,6 +86,8 @@ pub(crate) struct State<K, V> {
     pub(crate) retains: usize,
     /// How many have ended.
     pub(crate) past_retains: u64,
+    /// What is charged for the [`Footprint`].
+    footprint: Charge<Arc<Account>>,
     active_readers: Vec<ActiveReader>,
     expirations: u64,
     /// Whether a value that expires has ever been stored, in memory or on disk.
@@ -118,6 +124,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 pending: PendingWrites::default(),
                 retains: 0,
                 past_retains: 0,
+                footprint: Charge::new(Arc::clone(&account), Purpose::Block),
                 active_readers: Vec::new(),
                 expirations: 0,
                 has_had_expiry: false,
@@ -132,6 +139,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 table: Table::new(),
                 defers_hits: state.order.defers_hits,
                 state: Lock::new(state).into(),
+                footprint: Footprint::of(&account),
                 account,
                 tier: disk.map(|disk| Tier::new(disk, pool.clone(), this.clone())),
                 pool,

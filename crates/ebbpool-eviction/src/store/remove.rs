@@ -222,7 +222,7 @@ impl<K, V> Store<K, V> {
     pub(super) fn clean_up(&self, mut removed: Removed<K, V>) -> u64 {
         let freed = removed.block.take().map_or(0, |block| self.dispose(block));
         contain(|| drop(removed));
-        self.compact(1, None);
+        self.compact(1);
         freed
     }
 

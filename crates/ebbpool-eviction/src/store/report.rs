@@ -51,8 +51,12 @@ impl<K, V> Store<K, V> {
     pub(super) fn report_all_hits(&self, state: &mut State<K, V>) {
         let State { active_readers, order, ids, .. } = state;
         order.now = self.account.now();
+        if active_readers.is_empty() {
+            return;
+        }
         active_readers.retain_mut(|ActiveReader { reader, empty_reads }| {
-            let had_hits = reader.log.drain(|blocks| order.touch_all(blocks, (&self.table, ids)));
+            let had_hits =
+                reader.log.drain(|blocks| order.touch_all(blocks, None, (&self.table, ids)));
             *empty_reads = if had_hits { 0 } else { *empty_reads + 1 };
             if *empty_reads == IDLE_READS {
                 reader.log.is_listed.store(false, Relaxed);
@@ -61,7 +65,12 @@ impl<K, V> Store<K, V> {
         });
     }
 
+    /// Only for the thread's own `reader`: another's may be about to log a hit on a block that has left.
+    #[inline]
     fn report(&self, state: &mut State<K, V>, reader: &Reader) {
-        reader.log.drain(|blocks| state.order.touch_all(blocks, (&self.table, &state.ids)));
+        let (State { order, ids, .. }, log) = (state, &reader.log);
+        let after = log.version.load(Relaxed);
+        log.drain(|blocks| order.touch_all(blocks, Some(after), (&self.table, ids)));
+        log.version.store(order.version(), Relaxed);
     }
 }

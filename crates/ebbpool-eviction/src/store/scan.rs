@@ -55,6 +55,6 @@ impl<K, V> Drop for Scan<'_, K, V> {
         // That includes what other scans have left, if this one kept them from compacting.
         let departures = state.ids.backlog();
         drop(state);
-        self.store.compact(departures, None);
+        self.store.compact(departures);
     }
 }

@@ -88,6 +88,18 @@ impl<K, V> Table<K, V> {
         Garbage(ManuallyDrop::new(chunks))
     }
 
+    /// The chunks that compaction leaves, if it has ended and no slot is filled.
+    pub(crate) fn detach_if_empty(&self, ids: &mut Ids) -> Option<Garbage> {
+        (ids.len() == 0 && !self.needs_compaction() && ids.compaction.pauses == 0).then(|| {
+            let chunks = 0..ids.end() / CHUNK;
+            let pages =
+                chunks.flat_map(|chunk| [self.slots.detach(chunk), self.lifetimes.detach(chunk)]);
+            let mut garbage = take(ids).detached;
+            garbage.extend(pages.chain([self.index.detach_first()]).flatten());
+            Garbage(ManuallyDrop::new(garbage))
+        })
+    }
+
     /// Frees chunks, after waiting for any reader that may be in one.
     pub(crate) fn free(&self, Garbage(chunks): Garbage) {
         if !chunks.is_empty() {

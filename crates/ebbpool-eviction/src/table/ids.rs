@@ -74,7 +74,7 @@ impl Ids {
         BlockId::new(self.open.peek().map_or(self.end() as u32, in_chunk))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self) -> BlockId {
         let id = self.lowest_vacant();
         let chunk = id.index() / CHUNK;

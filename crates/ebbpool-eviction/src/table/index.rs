@@ -205,7 +205,7 @@ impl Index {
     }
 
     /// Adds an entry to an index that has `blocks` with it, and takes a step if it is growing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&self, guard: Guard<'_>, hash: KeyHash, id: BlockId, blocks: usize) {
         let shape = self.shape();
         let is_partly_split = shape.buckets() < shape.level();
@@ -231,7 +231,7 @@ impl Index {
     }
 
     /// Does nothing if the block has been replaced.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&self, guard: Guard<'_>, hash: KeyHash, id: BlockId) {
         let (shape, mask) = (self.shape(), Mask::of(hash));
         let at = shape.bucket_of(mask);
@@ -264,6 +264,11 @@ impl Index {
         }
         let buckets = buckets as usize;
         buckets.is_multiple_of(CHUNK).then(|| self.buckets.detach(buckets / CHUNK)).flatten()
+    }
+
+    /// Takes the first buckets of an empty index out of reach. An insert makes them again.
+    pub(super) fn detach_first(&self) -> Option<Detached> {
+        self.buckets.detach(0)
     }
 
     /// Splits or merges buckets until there are this many.
@@ -305,7 +310,7 @@ impl Index {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn place(&self, guard: Guard<'_>, shape: Shape, mask: Mask, id: BlockId) {
         let (at, bucket) = self.bucket(guard, shape, mask);
         if !(u32::from(id) < shape.capacity_of(at) && bucket.exchange(EMPTY, mask.entry(id))) {

@@ -233,7 +233,7 @@ impl<K, V> Table<K, V> {
     }
 
     /// The id of `key`'s block.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find<Q>(&self, ids: &Ids, hash: KeyHash, key: &Q) -> Option<BlockId>
     where
         K: Borrow<Q>,
@@ -282,7 +282,7 @@ impl<K, V> Table<K, V> {
     }
 
     /// Freezes a cached block, unless it is pinned or, with `second_chance`, has been hit.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn freeze(
         &self,
         ids: &Ids,
@@ -309,7 +309,7 @@ impl<K, V> Table<K, V> {
     }
 
     /// Takes a frozen block out of the index and out of its slot.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&self, ids: &mut Ids, Frozen(id): Frozen) -> (K, V) {
         let (header, slot) = self.slot(ids, id);
         self.index.remove(ids.guard(), header.hash(), id);

@@ -34,7 +34,7 @@ impl Evictor for FixedIds {
 }
 
 #[test]
-fn the_order_stays_exact_across_segments_and_while_blocks_are_moved() {
+fn the_order_stays_exact_across_shards_and_while_blocks_are_moved() {
     for evictor in [Box::new(Lru::default()) as Box<dyn Evictor>, Box::new(FixedIds::default())] {
         let (budget, heard) = (Budget::new(70_000), Heard::default());
         let cache: Bytes = Cache::builder(&budget, evictor).listener(heard.listener()).build();
@@ -49,6 +49,49 @@ fn the_order_stays_exact_across_segments_and_while_blocks_are_moved() {
             );
         }
         assert_eq!((heard.take_keys(), cache.stats().evictor_faults), (order, 0));
+    }
+}
+
+#[test]
+fn lru_matches_a_list_whatever_its_ids_and_however_long_its_hits_are_put_off() {
+    for (seed, stride) in [(1, 1), (2, 1000)] {
+        let (mut rng, mut lru, mut list) = (Rng::with_seed(seed), Lru::default(), Vec::new());
+        for _ in 0..3000 {
+            let block = BlockId::new(rng.u32(..150) * stride);
+            match (list.contains(&block), rng.u8(..10)) {
+                (false, 0..3) if !list.is_empty() => {
+                    let at = rng.usize(..list.len());
+                    assert!(lru.rename(std::mem::replace(&mut list[at], block), block));
+                }
+                (false, _) => {
+                    lru.insert(block, BlockInfo::new(1, 0));
+                    list.push(block);
+                }
+                (true, 0..4) => {
+                    lru.remove(block, Departure::Removed);
+                    list.retain(|&other| other != block);
+                }
+                (true, kind @ 4..8) => {
+                    for _ in 0..if kind == 4 { 700 } else { 3 } {
+                        let hit = list.remove(rng.usize(list.len() / 4..list.len()));
+                        lru.touch(hit);
+                        list.push(hit);
+                    }
+                }
+                (true, _) => {
+                    let (wanted, mut offered) = (rng.usize(1..=list.len()), Vec::new());
+                    lru.propose(&mut |block| {
+                        offered.push(block);
+                        if offered.len() < wanted {
+                            ControlFlow::Continue(())
+                        } else {
+                            ControlFlow::Break(())
+                        }
+                    });
+                    assert_eq!(offered, list[..wanted]);
+                }
+            }
+        }
     }
 }
 
