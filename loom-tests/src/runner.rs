@@ -48,9 +48,16 @@ fn check(copy: &Path, mutation: &Mutation) -> Result<Output> {
     Ok(cargo.output()?)
 }
 
-/// Writes only the files that differ, so that a second run rebuilds little.
+/// Writes only the files that differ, so that a second run rebuilds little, and removes those that
+/// are gone.
 fn copy_sources(copy: &Path) -> Result<()> {
     for root in ["Cargo.lock", "Cargo.toml", "README.md", "benches", "crates", "loom-tests"] {
+        for entry in WalkDir::new(copy.join(root)).into_iter().flatten() {
+            let source = workspace().join(entry.path().strip_prefix(copy)?);
+            if entry.file_type().is_file() && !source.exists() {
+                fs::remove_file(entry.path())?;
+            }
+        }
         for entry in WalkDir::new(workspace().join(root)) {
             let entry = entry?;
             let target = copy.join(entry.path().strip_prefix(workspace())?);
