@@ -169,7 +169,7 @@ impl Evictor for Lirs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn touch(&mut self, id: BlockId) {
         self.now.tick();
         let (now, burst) = (self.now, self.burst());

@@ -1,5 +1,6 @@
 //! Two queues of blocks, linked through one map.
 
+use std::mem::replace;
 use std::ops::{Index, IndexMut};
 
 use ebbpool_eviction::{BlockId, BlockMap};
@@ -45,6 +46,8 @@ struct Node<T> {
 #[derive(Debug)]
 pub(crate) struct Queues<T> {
     nodes: BlockMap<Node<T>>,
+    /// The newest node of each queue, in place of its head's `older`, since every hit needs it.
+    newest: [u32; HEADS as usize],
 }
 
 #[inline]
@@ -56,9 +59,9 @@ impl<T: Copy + Default> Default for Queues<T> {
     fn default() -> Self {
         let mut nodes = BlockMap::default();
         for head in 0..HEADS {
-            nodes.insert(BlockId::new(head), Node { older: head, newer: head, item: T::default() });
+            nodes.insert(BlockId::new(head), Node { newer: head, ..Node::default() });
         }
-        Self { nodes }
+        Self { nodes, newest: [0, 1] }
     }
 }
 
@@ -94,22 +97,22 @@ impl<T: Copy + Default> Queues<T> {
 
     #[inline]
     pub(crate) fn push_newest(&mut self, queue: Queue, block: BlockId) {
-        self.link(self.nodes[BlockId::new(queue as u32)].older, node(block), queue as u32);
+        self.link(self.newest[queue as usize], node(block), queue as u32);
     }
 
     /// Lets `change` edit the item of a block that is in a queue, and makes the block the newest of
     /// the queue that it returns. It looks each node up once, because every hit comes here.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn requeue(&mut self, block: BlockId, change: impl FnOnce(&mut T) -> Queue) {
         let at = node(block);
         let Node { older, newer, item } = &mut self.nodes[BlockId::new(at)];
         let head = change(item) as u32;
-        let (older, newer) = (*older, std::mem::replace(newer, head));
-        self.nodes[BlockId::new(older)].newer = newer;
-        self.nodes[BlockId::new(newer)].older = older;
-        let last = std::mem::replace(&mut self.nodes[BlockId::new(head)].older, at);
-        self.nodes[BlockId::new(last)].newer = at;
-        self.nodes[BlockId::new(at)].older = last;
+        let last = replace(&mut self.newest[head as usize], at);
+        if last != at {
+            let (older, newer) = (replace(older, last), replace(newer, head));
+            self.nodes[BlockId::new(last)].newer = at;
+            self.join(older, newer);
+        }
     }
 
     #[inline]
@@ -120,16 +123,23 @@ impl<T: Copy + Default> Queues<T> {
     #[inline]
     pub(crate) fn unlink(&mut self, block: BlockId) {
         let Node { older, newer, .. } = self.nodes[BlockId::new(node(block))];
-        self.nodes[BlockId::new(older)].newer = newer;
-        self.nodes[BlockId::new(newer)].older = older;
+        self.join(older, newer);
     }
 
     #[inline]
     fn link(&mut self, older: u32, at: u32, newer: u32) {
-        self.nodes[BlockId::new(older)].newer = at;
-        self.nodes[BlockId::new(newer)].older = at;
-        let node = &mut self.nodes[BlockId::new(at)];
-        (node.older, node.newer) = (older, newer);
+        self.join(older, at);
+        self.join(at, newer);
+    }
+
+    /// Makes two nodes neighbours.
+    #[inline]
+    fn join(&mut self, older: u32, newer: u32) {
+        self.nodes[BlockId::new(older)].newer = newer;
+        match self.newest.get_mut(newer as usize) {
+            Some(newest) => *newest = older,
+            None => self.nodes[BlockId::new(newer)].older = older,
+        }
     }
 }
 

@@ -83,7 +83,7 @@ impl<T: Copy + Default> BlockMap<T> {
 impl<T> BlockMap<T> {
     /// The block's value. If it has none, the result is `None` or a default that has to stay so.
     #[inline]
-    pub(super) fn get_mut(&mut self, block: BlockId) -> Option<&mut T> {
+    pub(crate) fn get_mut(&mut self, block: BlockId) -> Option<&mut T> {
         Some(&mut self.pages.get_mut(block.index() / PAGE)?.as_mut()?.values[block.index() % PAGE])
     }
 

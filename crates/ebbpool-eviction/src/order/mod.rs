@@ -133,7 +133,14 @@ impl Order {
         }
         self.call_evictor(|evictor| evictor.touch_all(blocks));
         if self.now > 0 {
-            blocks.iter().for_each(|&block| self.note_use(block));
+            let (now, used_at) = (self.now, &mut self.entries.used_at);
+            for &block in blocks {
+                // Overwriting a time touches one cache line, and inserting it two.
+                match used_at.get_mut(block) {
+                    Some(time) if *time > 0 => *time = now,
+                    _ => used_at.insert(block, now),
+                }
+            }
         }
     }
 
