@@ -88,6 +88,7 @@ impl<K: Key, T: Weigh + Send + Sync + 'static> Cache<K, Vec<T>> {
         wrap: fn(T) -> I::Item,
     ) -> Result<(), UnrollError<K, T, I, E>> {
         let mut rest = source.fuse();
+        self.store.pay_footprint(&key);
         let mut buffer = Buffer::new(self.reserve(key));
         let outcome = match self.terms.level {
             StorageLevel::DiskOnly => None,
@@ -237,16 +238,16 @@ fn stream<K: Key, T: Weigh + Send + Sync + 'static, E>(
         }
     }
     drop(part);
-    charge.shrink_to(0);
 
     let join = |whole: &mut Vec<T>, part: Vec<T>| {
         whole.reserve_exact(part.len());
         whole.extend(part);
     };
-    let terms = (cache.terms.level, store.start_lifetime(cache.terms.expiry));
-    let copy = tier.join_parts((key.clone(), hash), terms, std::mem::take(written), join);
-    store.insert_on_disk(copy, write.precondition());
-    Ok(Ok(()))
+    let terms = (cache.terms.level, cache.terms.expiry.start(store.clock()));
+    Ok(tier.join_parts((key.clone(), hash), terms, written, join).map(|copy| {
+        charge.shrink_to(0);
+        store.insert_on_disk(copy, write.precondition());
+    }))
 }
 
 impl<K, T, I: Iterator, E: fmt::Debug> fmt::Debug for UnrollError<K, T, I, E> {

@@ -9,7 +9,9 @@ mod disk;
 mod evict;
 mod evictable;
 mod expire;
+mod expire_copies;
 mod flight;
+mod footprint;
 mod handle;
 mod insert;
 mod locate;
@@ -22,28 +24,29 @@ mod report;
 mod retain;
 mod scan;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use ebbpool_disk::Disk;
-use ebbpool_pool::{Account, Pool};
+use ebbpool_pool::{Account, Pool, Purpose};
 use ebbpool_sync::CachePadded;
 
 pub(crate) use self::disk::{Copies, drop_copies};
 use self::flight::Flights;
 pub(crate) use self::flight::{Attempts, Entry, FlightId, Outcome, Waiter};
+use self::footprint::Footprint;
 pub use self::handle::Handle;
 pub(crate) use self::insert::{Metadata, Precondition, Terms};
 use self::locate::Location;
 use self::lock::Lock;
 pub(crate) use self::lock::Manner;
 use self::pending::PendingWrites;
-pub(crate) use self::pending::WriteId;
+pub(crate) use self::pending::{EarlierWrites, WriteId};
 pub use self::remove::Removal;
 use self::report::ActiveReader;
 pub(crate) use self::scan::Scan;
-use crate::expiry::{NEVER, TimeSource};
+use crate::charge::Charge;
+use crate::expiry::{NextExpiry, TimeSource};
 use crate::order::Order;
 use crate::table::{Ids, Table};
 use crate::tier::{DiskIndex, Tier};
@@ -66,8 +69,9 @@ pub(crate) struct Store<K, V> {
     pub(crate) pool: Pool,
     hooks: Hooks<K, V>,
     tier: Option<Tier<V>>,
-    /// No block in memory expires before this. Written under the lock.
-    next_deadline: AtomicU64,
+    /// Of the blocks in memory.
+    next_expiry: NextExpiry,
+    footprint: Footprint,
     defers_hits: bool,
     this: Weak<Self>,
 }
@@ -80,9 +84,11 @@ pub(crate) struct State<K, V> {
     pub(crate) pending: PendingWrites<K>,
     /// How many calls of `retain` are running. Meanwhile, blocks read from disk are not cached.
     pub(crate) retains: usize,
+    /// How many have ended.
+    pub(crate) past_retains: u64,
+    /// What is charged for the [`Footprint`].
+    footprint: Charge<Arc<Account>>,
     active_readers: Vec<ActiveReader>,
-    /// The blocks that have left memory, for any reason.
-    departures: u64,
     expirations: u64,
     /// Whether a value that expires has ever been stored, in memory or on disk.
     has_had_expiry: bool,
@@ -117,8 +123,9 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 flights: Flights::default(),
                 pending: PendingWrites::default(),
                 retains: 0,
+                past_retains: 0,
+                footprint: Charge::new(Arc::clone(&account), Purpose::Block),
                 active_readers: Vec::new(),
-                departures: 0,
                 expirations: 0,
                 has_had_expiry: false,
                 evictions: 0,
@@ -132,11 +139,12 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 table: Table::new(),
                 defers_hits: state.order.defers_hits,
                 state: Lock::new(state).into(),
+                footprint: Footprint::of(&account),
                 account,
                 tier: disk.map(|disk| Tier::new(disk, pool.clone(), this.clone())),
                 pool,
                 hooks,
-                next_deadline: NEVER.into(),
+                next_expiry: NextExpiry::new(),
                 this: this.clone(),
             }
         });
