@@ -17,6 +17,8 @@ use crate::version::{self, SpillTurns};
 pub(crate) const CROWD_PART: u64 = 32;
 /// The spare is at most this part of the budget.
 const SPARE_PART: u64 = 16;
+/// A merge keeps its rows and their sort keys, so it may come to this many times what it began with.
+const MERGE_GROWTH: u64 = 2;
 
 thread_local! {
     /// The budget in which this thread last opened a reservation.
@@ -52,6 +54,8 @@ pub(crate) struct TaskPool {
     consumers: Consumers,
     /// Set aside for requests whose refusal would be fatal.
     spare: Mutex<Option<Reservation>>,
+    /// What a query that cannot run again may hold, as debt if need be. Relaxed: it guards no data.
+    assured: AtomicU64,
     /// Relaxed: it is read only after the error that follows a refusal has arrived.
     crowded: AtomicBool,
 }
@@ -67,6 +71,7 @@ impl TaskPool {
             turns: Some(SpillTurns::default()),
             consumers: Consumers::new(),
             spare: Mutex::new(None),
+            assured: AtomicU64::new(0),
             crowded: AtomicBool::new(false),
         }
     }
@@ -112,10 +117,12 @@ impl TaskPool {
         self.crowded.load(Relaxed)
     }
 
-    /// How much to set aside for a query that can no longer be rerun. Its merges free and retake
-    /// their buffers all the time, and another query could step in between.
-    pub(crate) fn spare_needed(&self) -> u64 {
-        (self.task.held() / 2).min(self.budget() / SPARE_PART)
+    /// Notes that the query can no longer be rerun, and returns how much to set aside for it. Its
+    /// merges free and retake their buffers all the time, and another query could step in between.
+    pub(crate) fn commit(&self) -> u64 {
+        let held = self.task.held();
+        self.assured.store(held.saturating_mul(MERGE_GROWTH), Relaxed);
+        (held / 2).min(self.budget() / SPARE_PART)
     }
 
     /// Tops the spare up to `bytes`, if they are free.
@@ -173,7 +180,9 @@ impl TaskPool {
             self.with(consumer, |reservation| reservation.merge(granted));
             return Ok(());
         }
-        if self.turns.as_ref().is_some_and(|turns| !turns.may_refuse(consumer)) {
+        if self.may_overdraw(asker, bytes)
+            || self.turns.as_ref().is_some_and(|turns| !turns.may_refuse(consumer))
+        {
             self.grow(asker, bytes as usize);
             return Ok(());
         }
@@ -186,9 +195,21 @@ impl TaskPool {
     fn take_spare(&self, asker: &MemoryReservation, bytes: u64) -> Option<Reservation> {
         let mut spare = self.spare.lock();
         let spare = spare.as_mut()?;
-        let worth_spilling = if asker.consumer().can_spill() { asker.size() as u64 } else { 0 };
-        (bytes.saturating_add(worth_spilling) <= spare.size()).then(|| spare.split(bytes))
+        (bytes.saturating_add(worth_spilling(asker)) <= spare.size()).then(|| spare.split(bytes))
     }
+
+    /// Whether a query that cannot run again lacks only what others have taken. It gets that as
+    /// debt, so the refusal goes to them, and they can spill or run again.
+    fn may_overdraw(&self, asker: &MemoryReservation, bytes: u64) -> bool {
+        let most = self.assured.load(Relaxed).min(self.limit());
+        worth_spilling(asker) <= self.budget() / SPARE_PART
+            && self.task.held().saturating_add(bytes) <= most
+    }
+}
+
+/// What `asker` could free if it were refused.
+fn worth_spilling(asker: &MemoryReservation) -> u64 {
+    if asker.consumer().can_spill() { asker.size() as u64 } else { 0 }
 }
 
 impl MemoryPool for TaskPool {

@@ -112,7 +112,7 @@ impl Query {
         metrics: impl Send + 'static,
     ) -> Batches {
         let (pool, traffic) = (Arc::clone(&admission.pool), self.budget.traffic);
-        let spare = pool.spare_needed();
+        let spare = pool.commit();
         pool.keep_spare(spare);
         let until_the_end = (metrics, self.versions);
         let on_batch = move |_: &_| {

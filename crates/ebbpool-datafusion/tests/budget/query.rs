@@ -70,6 +70,23 @@ async fn queries_that_fit_only_one_at_a_time_all_finish() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_query_that_has_returned_rows_ends_though_another_takes_all_that_it_frees() -> Result<()>
+{
+    let budget = Budget::new(16 * MIB)?;
+    let other = MemoryConsumer::new("join").register(&budget.memory_pool("other"));
+    let take_all = || while other.try_grow(16 << 10).is_ok() {};
+    let context = session(Some(&budget)).await?;
+    let mut stream = budget.run(context.sql(SORT).await?);
+    let mut batches = Vec::new();
+    while let Some(batch) = stream.try_next().await? {
+        take_all();
+        batches.push(batch);
+    }
+    assert_eq!(concat_batches(&batches[0].schema(), &batches)?, unbounded(SORT).await?);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_rerun_does_not_wait_for_ever_on_rows_that_nobody_reads() -> Result<()> {
     let budget = Budget::new(64 * MIB)?;
     let context = session(Some(&budget)).await?;
