@@ -12,7 +12,7 @@ use crate::wake;
 
 /// A thread adds to the total only when its own count has moved by this much.
 const BATCH: i64 = 256 << 10;
-/// The thread may hold a lock that the monitor needs, so it never waits for longer than this.
+/// The thread may hold a lock that the monitor needs, so it gives up if nothing is freed for this long.
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_POLL: Duration = Duration::from_micros(100);
 
@@ -32,8 +32,8 @@ thread_local! {
 /// Wraps the global allocator, so that a process limit also holds against the fastest bursts.
 ///
 /// An allocation that would take the process close to its limit waits until caches have made room,
-/// for at most 100 ms. None is ever refused. The counts also tell better which task has allocated.
-/// In a process without a limit, it only counts.
+/// or until nothing has been freed for 100 ms. None is ever refused. The counts also tell better
+/// which task has allocated. In a process without a limit, it only counts.
 ///
 /// ```
 /// # use ebbpool_process::CountingAllocator;
@@ -108,9 +108,12 @@ fn send(bytes: i64) {
     }
     ANNOUNCED.fetch_add(bytes.unsigned_abs(), SeqCst);
     TOTAL.fetch_add(bytes, SeqCst);
-    let start = Instant::now();
+    let (mut least, mut fell) = (i64::MAX, Instant::now());
     while is_over(0) {
-        if start.elapsed() >= LONGEST_PAUSE {
+        let total = TOTAL.load(Relaxed);
+        if total < least {
+            (least, fell) = (total, Instant::now());
+        } else if fell.elapsed() >= LONGEST_PAUSE {
             // Nobody waits again until the monitor is heard from. In a forked child it never is.
             lift_ceiling();
             break;

@@ -13,7 +13,6 @@ use ebbpool::{Cache, KIB, Lru, MIB, MemoryManager};
 static ALLOCATOR: CountingAllocator = CountingAllocator::new(System);
 
 const LIMIT: u64 = 256 * MIB;
-const BLOCK: u64 = 32 * KIB;
 
 #[test]
 fn a_real_process_stays_under_its_limit() {
@@ -37,7 +36,7 @@ fn a_real_process_stays_under_its_limit() {
 
 fn the_cache_ebbs_and_comes_back(manager: &MemoryManager, cache: &Cache<u64, Vec<u8>>) {
     for piece in [4 * KIB, MIB, 4 * KIB] {
-        fill(manager, cache);
+        fill(manager, cache, 32 * KIB);
         assert!(manager.usage().storage > LIMIT / 10 * 7);
         let mut burst = Vec::new();
         for _ in 0..LIMIT / 10 * 6 / (8 * MIB) {
@@ -55,18 +54,19 @@ fn the_cache_yields_before_a_large_allocation_returns(
     manager: &MemoryManager,
     cache: &Cache<u64, Vec<u8>>,
 ) {
+    cache.clear();
     let has_yielded = |_| {
-        fill(manager, cache);
+        fill(manager, cache, MIB);
         let _block = black_box(Vec::<u8>::with_capacity(LIMIT as usize / 2));
         manager.usage().storage < LIMIT / 2
     };
     assert!((0..20).any(has_yielded));
 }
 
-fn fill(manager: &MemoryManager, cache: &Cache<u64, Vec<u8>>) {
+fn fill(manager: &MemoryManager, cache: &Cache<u64, Vec<u8>>, block: u64) {
     manager.monitor().unwrap().refresh();
-    for key in 0..LIMIT / BLOCK {
-        cache.insert(key, vec![1; BLOCK as usize]).unwrap();
+    for key in 0..LIMIT / block {
+        cache.insert(key, vec![1; block as usize]).unwrap();
     }
 }
 

@@ -78,8 +78,9 @@ async fn an_aggregation_spills_and_a_join_is_replanned_to_keep_room_for_their_co
 
 #[tokio::test]
 async fn groups_that_each_have_an_accumulator_get_their_rows_in_slices() -> Result<()> {
-    let sql = "select count(*), sum(n) from \
-               (select a, count(distinct concat(probe(b) % 3)) as n, sum(key) from t where id < 9000 group by a having sum(key) > 0)";
+    // Without the average, DataFusion would turn the `distinct` into a second `group by`.
+    let sql = "select count(*), sum(n) from (select count(distinct concat(probe(b) % 3)) as n \
+               from t where id < 9000 group by a having avg(key) > 0)";
     let calls = async |limit| {
         let (_, context) = process(limit, &Arc::default()).await?;
         let calls = Arc::new(AtomicU64::new(0));
