@@ -3,12 +3,14 @@ use std::sync::Arc;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use ebbpool::{MIB, Task};
 
 use crate::budget::Budget;
 use crate::context::copy;
 use crate::fit::{fit_disk, fit_options};
+use crate::operators::{Share, Spilling};
 use crate::pool::{TaskPool, within_session_limit};
 use crate::refusal::refusal;
 use crate::shape::Shape;
@@ -43,13 +45,10 @@ impl Admission {
         Arc::clone(&self.context)
     }
 
-    /// Whether `error` means that the plan ran out of memory while others held some, or while its
-    /// sorts competed for it, and the plan neither writes nor reads a stream. It is then worth
-    /// running again.
+    /// Whether `error` means that the plan ran out of memory while others held some, and the plan
+    /// neither writes nor reads a stream. It is then worth running again.
     pub fn was_crowded_out(&self, error: &DataFusionError) -> bool {
-        // A sort that spills frees memory before its merge asks for it, and another can step in.
-        let had_rivals = self.was_crowded() || self.shape.sorting_partitions > 1;
-        !self.shape.runs_only_once && refusal(error).is_some() && had_rivals
+        !self.shape.runs_only_once && refusal(error).is_some() && self.was_crowded()
     }
 
     /// Whether it was refused while other plans took much of the budget or of the process.
@@ -117,11 +116,17 @@ impl Budget {
         let pool = Arc::new(TaskPool::for_plan(heap, self.id, name, &*runtime.memory_pool));
         let mut config = fit_options(context.session_config().clone(), &shape, pool.limit());
         version::guard_options(config.options_mut());
-        if runtime.disk_manager.tmp_files_enabled() {
+        let has_disk = runtime.disk_manager.tmp_files_enabled();
+        plan = Spilling { limit: pool.limit(), has_disk }.optimize(plan, config.options())?;
+        if has_disk {
             let files = self.spill_areas.on(&runtime.disk_manager);
             runtime.disk_manager = fit_disk(files, &shape, config.batch_size(), &pool)?;
         }
+        let session_pool = Arc::clone(&runtime.memory_pool);
         runtime.memory_pool = within_session_limit(&pool, runtime.memory_pool);
+        let outer = Some(session_pool).filter(|_| !runtime.memory_pool.is::<TaskPool>());
+        let share = Share::new(Arc::clone(&self.buffers), heap.clone(), pool.task().clone(), 1);
+        config.set_extension(Arc::new(share.within(pool.session_limit(), outer)));
         let watch = self.watches.as_ref().map(|it| it.watch(pool.task(), shape.hides_state));
         if let Some(watch) = watch.clone() {
             plan = insert_checks(plan, &watch)?;

@@ -1,8 +1,8 @@
-//! Fitting DataFusion's sort and spill settings to a budget.
+//! Fitting the merges of DataFusion's aggregations to a budget.
 //!
-//! Its defaults suit a machine with gigabytes for each partition. Every sorting partition sets
-//! 10 MiB aside, and the first to merge its spilled runs opens as many as the pool will pay for,
-//! which leaves nothing for the others. A setting that the user has changed is left alone.
+//! Its defaults suit a machine with gigabytes for each partition. The first partition to merge its
+//! spilled runs opens as many as the pool will pay for, which leaves nothing for the others. A
+//! setting that the user has changed is left alone.
 
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -16,25 +16,17 @@ use crate::shape::Shape;
 use crate::spill::SpillArea;
 use crate::version;
 
-/// A query's sorts together set aside at most this part of the budget.
-const SET_ASIDE_PART: u64 = 16;
 /// Batches are halved until a merge can read this many runs at once.
 const FEWEST_RUNS: u64 = 4;
 /// A merge reserves this many batches for each run that it reads.
 const BATCHES_PER_RUN: u64 = 4;
 const SMALLEST_BATCH_ROWS: usize = 1024;
 
-/// Shrinks what sorts set aside, and batches if too few of them could be merged at once.
-pub(crate) fn fit_options(mut config: SessionConfig, shape: &Shape, budget: u64) -> SessionConfig {
+/// Shrinks batches if too few of them could be merged at once.
+pub(crate) fn fit_options(config: SessionConfig, shape: &Shape, budget: u64) -> SessionConfig {
     let defaults = datafusion::config::ExecutionOptions::default();
-    let options = &mut config.options_mut().execution;
-    if options.sort_spill_reservation_bytes == defaults.sort_spill_reservation_bytes {
-        let each = budget / SET_ASIDE_PART / shape.sorting_partitions.max(1);
-        options.sort_spill_reservation_bytes =
-            each.min(defaults.sort_spill_reservation_bytes as u64) as usize;
-    }
     let mut rows = config.batch_size();
-    if rows == defaults.batch_size.get() && shape.sorting_partitions > 0 {
+    if rows == defaults.batch_size.get() {
         while rows > SMALLEST_BATCH_ROWS && fan_in(budget, run_bytes(shape, rows)) < FEWEST_RUNS {
             rows /= 2;
         }

@@ -51,6 +51,7 @@ mod budget;
 mod context;
 mod fit;
 mod joins;
+mod operators;
 mod pool;
 mod query;
 mod refusal;

@@ -18,11 +18,8 @@ const VARYING_VALUE_BYTES: usize = 32;
 pub(crate) struct Shape {
     /// Partitions of operators that buffer their input.
     pub(crate) buffering_partitions: u64,
-    /// Partitions of sorts that can spill.
-    pub(crate) sorting_partitions: u64,
-    /// For each operator that merges spilled runs, the bytes of one row in every partition.
+    /// For each aggregation that merges spilled runs, the bytes of one row in every partition.
     pub(crate) merged_row_bytes: Vec<u64>,
-    pub(crate) has_hash_join: bool,
     /// It has accumulators or window frames, which may hold far more than is reported.
     pub(crate) hides_state: bool,
     /// It has grouping sets and an aggregate with an `order by`. DataFusion sorts for that within
@@ -46,23 +43,19 @@ impl Shape {
         let sorts = sort.is_some_and(|sort| sort.fetch().is_none());
         let groups =
             operator.downcast_ref::<AggregateExec>().filter(|a| !a.group_expr().is_empty());
-        let hash_join = operator.is::<HashJoinExec>();
-        let joins =
-            hash_join || operator.is::<NestedLoopJoinExec>() || operator.is::<CrossJoinExec>();
+        let joins = operator.is::<HashJoinExec>()
+            || operator.is::<NestedLoopJoinExec>()
+            || operator.is::<CrossJoinExec>();
 
         if sorts || joins || groups.is_some() {
             self.buffering_partitions += partitions;
         }
-        if sorts {
-            self.sorting_partitions += partitions;
-        }
-        if sorts || groups.is_some_and(|groups| *groups.mode() != AggregateMode::Partial) {
+        if groups.is_some_and(|groups| *groups.mode() != AggregateMode::Partial) {
             self.merged_row_bytes.push(partitions * row_bytes(&operator.schema()));
         }
         let aggregate = operator.downcast_ref::<AggregateExec>();
         self.hides_state |= aggregate.is_some_and(|it| !it.aggr_expr().is_empty())
             || operator.is::<BoundedWindowAggExec>();
-        self.has_hash_join |= hash_join;
         self.depends_on_row_order |= groups.is_some_and(|groups| {
             let is_ordered = groups.aggr_expr().iter().any(|it| !it.order_bys().is_empty());
             is_ordered && groups.group_expr().has_grouping_set()
@@ -84,7 +77,7 @@ pub(crate) fn operators(
     })
 }
 
-fn row_bytes(schema: &Schema) -> u64 {
+pub(crate) fn row_bytes(schema: &Schema) -> u64 {
     let widths = schema.fields().iter().map(|field| field.data_type().primitive_width());
     widths.map(|width| width.unwrap_or(VARYING_VALUE_BYTES) as u64).sum()
 }

@@ -102,6 +102,10 @@ impl TaskPool {
         &self.task
     }
 
+    pub(crate) fn session_limit(&self) -> u64 {
+        self.session_limit
+    }
+
     /// The most that this task could hold alone.
     pub(crate) fn limit(&self) -> u64 {
         self.budget().min(self.session_limit)

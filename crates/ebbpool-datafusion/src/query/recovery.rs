@@ -26,7 +26,7 @@ const REPEATABLE_TABLES: [TypeId; 5] = [
 /// Each step down divides the batch size by this, until it reaches the smallest.
 const BATCH_DIVISOR: usize = 4;
 const SMALLEST_BATCH_ROWS: usize = 128;
-/// DataFusion plans a sort-merge join only for more than one partition.
+/// With one partition, DataFusion 55 plans some ordered aggregates wrongly.
 const FEWEST_PARTITIONS: usize = 2;
 
 /// Whether running `plan` twice is known to be as good as running it once. `declared` are more
@@ -57,20 +57,12 @@ fn can_repeat(scan: &TableScan, declared: &[TypeId]) -> Result<bool> {
 
 /// Takes one step towards a plan that needs less memory, or returns `false` if none is left.
 pub(super) fn economise(options: &mut ConfigOptions, failed: &Shape) -> bool {
-    let ConfigOptions { optimizer, execution, .. } = options;
-    // Other joins and partitions may put rows in another order.
-    let may_replan = !failed.depends_on_row_order;
-    // A hash join cannot spill; a sort-merge join can.
-    if may_replan && failed.has_hash_join && optimizer.prefer_hash_join {
-        optimizer.prefer_hash_join = false;
-        optimizer.repartition_joins = true;
-        execution.target_partitions = execution.target_partitions.max(FEWEST_PARTITIONS);
-        return true;
-    }
+    let execution = &mut options.execution;
     let (rows, partitions) = (execution.batch_size.get(), execution.target_partitions);
     let smaller = (rows / BATCH_DIVISOR).max(SMALLEST_BATCH_ROWS).min(rows);
     execution.batch_size = ConfigNonZeroUsize::try_new(smaller).expect("a batch has rows");
-    if may_replan {
+    // Other partitions may put rows in another order.
+    if !failed.depends_on_row_order {
         execution.target_partitions = (partitions / 2).max(FEWEST_PARTITIONS).min(partitions);
     }
     smaller < rows || execution.target_partitions < partitions

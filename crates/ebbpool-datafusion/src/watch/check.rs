@@ -47,7 +47,7 @@ fn insert_below(
     watch: &Weak<Watch>,
     number: &mut usize,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let reader = Reader::of(&operator, *number);
+    let reader = Reader::of(&operator);
     let inputs = operator.children().into_iter().map(|input| {
         *number += 1;
         let (own, input) = (*number, insert_below(Arc::clone(input), watch, number)?);

@@ -20,8 +20,6 @@ const UNIT: u64 = 256 * KIB;
 pub(super) enum Step {
     /// The consumer with this id may copy what it has reserved.
     Consumer(usize),
-    /// A partition of a window, by the window's number in the plan, will copy all of its input.
-    Window(usize, usize),
     /// Whoever reads a partition of this operator may copy the large batch that it has been given.
     Batch(usize, usize),
     /// Some operator may copy the state that it has not reported.

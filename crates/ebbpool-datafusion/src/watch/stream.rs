@@ -13,7 +13,6 @@ use datafusion::error::Result;
 use datafusion::execution::{RecordBatchStream, SendableRecordBatchStream};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::windows::WindowAggExec;
 use ebbpool::{KIB, MIB};
 use futures::{Stream, StreamExt};
 use tokio::time::{Sleep, sleep};
@@ -23,9 +22,6 @@ use super::steps::{Step, Watch};
 const PAUSE: Duration = Duration::from_millis(1);
 /// Copying a smaller batch needs no headroom of its own.
 const LARGE_BATCH: u64 = 8 * MIB;
-/// For each row a window keeps a `ScalarValue` while it works, and two copies of each result.
-const WINDOW_ROW_BYTES: u64 = 64;
-const WINDOW_RESULT_BYTES: u64 = 32;
 /// What a new accumulator may allocate. The set behind a `count(distinct)` of strings takes 12 KiB,
 /// so one batch of new groups can take 100 MiB.
 const ACCUMULATOR_BYTES: u64 = 32 * KIB;
@@ -35,8 +31,6 @@ const SMALLEST_SLICE_ROWS: u64 = 32;
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Reader {
     Operator,
-    /// The window with this number keeps them all, and then needs this much more for each row.
-    Window(usize, u64),
     /// An aggregation that makes this many accumulators for each new group.
     Accumulators(u64),
     /// They leave the plan, and may be kept.
@@ -44,11 +38,7 @@ pub(super) enum Reader {
 }
 
 impl Reader {
-    pub(super) fn of(operator: &Arc<dyn ExecutionPlan>, number: usize) -> Self {
-        if let Some(window) = operator.downcast_ref::<WindowAggExec>() {
-            let results = WINDOW_RESULT_BYTES * window.window_expr().len() as u64;
-            return Self::Window(number, WINDOW_ROW_BYTES + results);
-        }
+    pub(super) fn of(operator: &Arc<dyn ExecutionPlan>) -> Self {
         let groups =
             operator.downcast_ref::<AggregateExec>().filter(|it| !it.group_expr().is_empty());
         let accumulators = groups.map_or(0, |groups| {
@@ -110,12 +100,6 @@ impl Checked {
         let Self { watch, number, partition, has_large_batch, .. } = self;
         let held = batch.get_array_memory_size() as u64;
         match self.reader {
-            Reader::Window(window, row_bytes) => {
-                let copy = copy_bytes(batch);
-                watch.explain(held.min(2 * copy));
-                let more = copy + row_bytes * batch.num_rows() as u64;
-                watch.resize(Step::Window(window, *partition), |bytes| bytes + more)
-            }
             Reader::Outside => {
                 watch.explain(held);
                 Ok(())
@@ -124,8 +108,6 @@ impl Checked {
             Reader::Operator if held < LARGE_BATCH => Ok(()),
             Reader::Operator => {
                 *has_large_batch = true;
-                // If this operator is a window, it has taken its step.
-                watch.clear(Step::Window(*number, *partition));
                 let copy = copy_bytes(batch);
                 watch.resize(Step::Batch(*number, *partition), |_| copy)
             }
@@ -179,7 +161,6 @@ impl RecordBatchStream for Checked {
 impl Drop for Checked {
     fn drop(&mut self) {
         self.forget_batch();
-        self.watch.clear(Step::Window(self.number, self.partition));
     }
 }
 
