@@ -8,8 +8,8 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::object_store::ObjectStore;
 use ebbpool::{Elastic, ManagerBuilder, MemoryManager};
 
-use crate::operators::Buffers;
 use crate::pool::{BudgetId, TaskPool};
+use crate::sharing::{Owner, Shares};
 use crate::spill::SpillAreas;
 use crate::store::{Blocks, CachedStore, FileCaches};
 use crate::traffic::Traffic;
@@ -25,7 +25,8 @@ pub struct Budget {
     pub(crate) id: BudgetId,
     pub(crate) file_caches: Arc<FileCaches>,
     pub(crate) spill_areas: Arc<SpillAreas>,
-    pub(crate) buffers: Arc<Buffers>,
+    pub(crate) shares: Arc<Shares>,
+    pub(crate) owner: Owner,
     pub(crate) traffic: Arc<Traffic>,
     /// `None` if the process has no limit.
     pub(crate) watches: Option<Watches>,
@@ -107,8 +108,9 @@ impl From<MemoryManager> for Budget {
             id: BudgetId::new(),
             file_caches: Arc::default(),
             spill_areas: Arc::default(),
-            buffers: Arc::default(),
-            traffic: Arc::new(Traffic::new()),
+            shares: Arc::default(),
+            owner: Owner::default(),
+            traffic: Arc::default(),
             watches: manager.monitor().cloned().map(Watches::new),
             repeatable_tables: Vec::new(),
             manager,

@@ -1,4 +1,8 @@
+use std::sync::Arc;
+
 use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnv;
 
 /// `TaskContext` is not `Clone`.
 pub(crate) fn copy(context: &TaskContext) -> TaskContext {
@@ -12,4 +16,12 @@ pub(crate) fn copy(context: &TaskContext) -> TaskContext {
         context.window_functions().clone(),
         context.runtime_env(),
     )
+}
+
+pub(crate) fn with_pool(
+    context: &TaskContext,
+    memory_pool: Arc<dyn MemoryPool>,
+) -> Arc<TaskContext> {
+    let runtime = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&context.runtime_env()) };
+    Arc::new(copy(context).with_runtime(Arc::new(runtime)))
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
@@ -15,6 +14,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode, SortMergeJoinExec};
 
+use crate::shape::has_float;
 use crate::version;
 
 /// Keeps a session from planning the sort-merge joins that DataFusion gets wrong.
@@ -71,7 +71,9 @@ fn replace(join: &SortMergeJoinExec) -> Result<Option<Arc<dyn ExecutionPlan>>> {
             for key in [left, right] {
                 *key = Arc::new(BinaryExpr::new(key.clone(), Operator::Plus, zero.clone()));
             }
-        } else if has_inner_float(&kind) || !version::can_merge_on(&kind, join.join_type()) {
+        } else if (has_float(&kind) && !kind.is_floating())
+            || !version::can_merge_on(&kind, join.join_type())
+        {
             return hash_join(join).map(Some);
         }
     }
@@ -87,23 +89,6 @@ fn replace(join: &SortMergeJoinExec) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         join.sort_options().to_vec(),
         join.null_equality(),
     )?)))
-}
-
-fn has_inner_float(kind: &DataType) -> bool {
-    let has_float = |kind: &DataType| kind.is_floating() || has_inner_float(kind);
-    match kind {
-        DataType::List(item)
-        | DataType::LargeList(item)
-        | DataType::ListView(item)
-        | DataType::LargeListView(item)
-        | DataType::FixedSizeList(item, _)
-        | DataType::Map(item, _)
-        | DataType::RunEndEncoded(_, item) => has_float(item.data_type()),
-        DataType::Struct(fields) => fields.iter().any(|field| has_float(field.data_type())),
-        DataType::Union(fields, _) => fields.iter().any(|(_, field)| has_float(field.data_type())),
-        DataType::Dictionary(_, values) => has_float(values),
-        _ => false,
-    }
 }
 
 fn hash_join(join: &SortMergeJoinExec) -> Result<Arc<dyn ExecutionPlan>> {

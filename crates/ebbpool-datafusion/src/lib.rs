@@ -26,11 +26,13 @@
 //! - [`Budget::cache`] keeps an object store's bytes in whatever queries leave idle.
 //! - [`Budget::run`] runs one query of any session in the budget, and [`Budget::admit`] one
 //!   physical plan.
+//! - [`Budget::for_tenant`] gives the queries of one user a weight and a limit.
 //!
 //! # Features
 //!
 //! - `datafusion-55`, the default, or `datafusion-56`: the version of DataFusion to build for.
 //! - `datafusion-defaults`: DataFusion's own default features.
+//! - `metrics`: send the pool's figures, and what each tenant and query spills, to `metrics`.
 
 #![forbid(unsafe_code)]
 
@@ -55,8 +57,10 @@ mod operators;
 mod pool;
 mod query;
 mod refusal;
+mod service;
 mod session;
 mod shape;
+mod sharing;
 mod spill;
 mod store;
 mod traffic;
@@ -67,4 +71,5 @@ pub use admission::Admission;
 pub use budget::Budget;
 pub use joins::guard_joins;
 pub use query::QueryStream;
+pub use sharing::{QuerySnapshot, Snapshot, Tenant, TenantSnapshot};
 pub use store::{CachedStore, ObjectVersions};

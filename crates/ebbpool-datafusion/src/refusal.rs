@@ -16,11 +16,9 @@ pub(crate) fn refusal(error: &DataFusionError) -> Option<&str> {
     }
 }
 
-/// Gives a refusal in any other form the one that callers look for.
-pub(crate) fn normalise(error: DataFusionError) -> DataFusionError {
-    let is_plain = matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
-    match refusal(&error) {
-        Some(message) if !is_plain => DataFusionError::ResourcesExhausted(message.to_owned()),
-        _ => error,
-    }
+/// Gives a refusal in any form the one that callers look for, and adds a sentence `about` the query.
+pub(crate) fn explain(error: DataFusionError, about: impl FnOnce() -> String) -> DataFusionError {
+    let explained =
+        refusal(&error).map(|message| format!("{}. {}", message.trim_end_matches('.'), about()));
+    explained.map_or(error, DataFusionError::ResourcesExhausted)
 }

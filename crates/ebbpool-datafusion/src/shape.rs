@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
@@ -13,12 +12,12 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 /// A guess at a string or any other value of varying size.
 const VARYING_VALUE_BYTES: usize = 32;
+/// The aggregates whose state does not grow with their input.
+const FIXED_STATE: [&str; 5] = ["avg", "count", "max", "min", "sum"];
 
 #[derive(Debug, Default)]
 pub(crate) struct Shape {
-    /// Partitions of operators that buffer their input.
-    pub(crate) buffering_partitions: u64,
-    /// For each aggregation that merges spilled runs, the bytes of one row in every partition.
+    /// For each operator that merges spilled runs, the bytes of one row in every partition.
     pub(crate) merged_row_bytes: Vec<u64>,
     /// It has accumulators or window frames, which may hold far more than is reported.
     pub(crate) hides_state: bool,
@@ -43,19 +42,13 @@ impl Shape {
         let sorts = sort.is_some_and(|sort| sort.fetch().is_none());
         let groups =
             operator.downcast_ref::<AggregateExec>().filter(|a| !a.group_expr().is_empty());
-        let joins = operator.is::<HashJoinExec>()
-            || operator.is::<NestedLoopJoinExec>()
-            || operator.is::<CrossJoinExec>();
-
-        if sorts || joins || groups.is_some() {
-            self.buffering_partitions += partitions;
-        }
-        if groups.is_some_and(|groups| *groups.mode() != AggregateMode::Partial) {
+        if sorts || groups.is_some_and(|groups| *groups.mode() != AggregateMode::Partial) {
             self.merged_row_bytes.push(partitions * row_bytes(&operator.schema()));
         }
         let aggregate = operator.downcast_ref::<AggregateExec>();
-        self.hides_state |= aggregate.is_some_and(|it| !it.aggr_expr().is_empty())
-            || operator.is::<BoundedWindowAggExec>();
+        self.hides_state |= aggregate.iter().flat_map(|it| it.aggr_expr()).any(|function| {
+            function.is_distinct() || !FIXED_STATE.contains(&function.fun().name())
+        }) || operator.is::<BoundedWindowAggExec>();
         self.depends_on_row_order |= groups.is_some_and(|groups| {
             let is_ordered = groups.aggr_expr().iter().any(|it| !it.order_bys().is_empty());
             is_ordered && groups.group_expr().has_grouping_set()
@@ -80,4 +73,21 @@ pub(crate) fn operators(
 pub(crate) fn row_bytes(schema: &Schema) -> u64 {
     let widths = schema.fields().iter().map(|field| field.data_type().primitive_width());
     widths.map(|width| width.unwrap_or(VARYING_VALUE_BYTES) as u64).sum()
+}
+
+/// Whether a value of this type is a floating-point number or may contain one.
+pub(crate) fn has_float(kind: &DataType) -> bool {
+    match kind {
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::ListView(item)
+        | DataType::LargeListView(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _)
+        | DataType::RunEndEncoded(_, item) => has_float(item.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|field| has_float(field.data_type())),
+        DataType::Union(fields, _) => fields.iter().any(|(_, field)| has_float(field.data_type())),
+        DataType::Dictionary(_, values) => has_float(values),
+        other => other.is_floating(),
+    }
 }

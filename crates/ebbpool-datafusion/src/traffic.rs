@@ -1,67 +1,68 @@
-//! What the plans in one budget know of each other.
+//! What the plans in one budget know of each other, so that one can wait for the others.
 
-use std::sync::Weak;
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use ebbpool::{Pool, Task};
-use tokio::time::{Instant, sleep, timeout};
+use ebbpool::{Pool, Task, TaskBuilder};
+use futures::future::{Either, select};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::{Instant, sleep};
 
 use crate::pool::{CROWD_PART, TaskPool};
 
-/// The budget is booked in this many parts, so that it can be resized.
-const PLACES: u64 = 1024;
-/// Should admitted plans be waiting for this one, it must not wait for them for ever.
-const ADMISSION_LIMIT: Duration = Duration::from_secs(300);
-/// How a rerun waits for the queries that are already returning rows.
-const DRAIN_POLL: Duration = Duration::from_millis(5);
-const DRAIN_STALL: Duration = Duration::from_secs(2);
-const DRAIN_LIMIT: Duration = Duration::from_secs(60);
+/// Queries that are returning rows advance only as those are read, and the reader may be waiting
+/// for us. So a wait ends when nothing has moved for this long, which it has to poll for.
+const STALL: Duration = Duration::from_secs(2);
+const STALL_POLL: Duration = Duration::from_millis(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 const END_POLL: Duration = Duration::from_millis(1);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Traffic {
-    /// A pool of bookings, not of bytes. Admission to the budget itself would evict cached blocks
-    /// for a minimum that most queries never reach, and for the whole budget before each rerun.
-    places: Pool,
     /// Relaxed: these name queries and show progress, and publish nothing.
     pub(crate) queries: AtomicU64,
     pub(crate) batches: AtomicU64,
+    /// Each plan has a clone until its first row. Such a plan advances by itself.
+    pub(crate) starting: Arc<()>,
+    /// Queries that run again take turns. Others do not wait for them.
+    turn: Arc<Mutex<()>>,
 }
 
 impl Traffic {
-    pub(crate) fn new() -> Self {
-        let places = Pool::builder(PLACES).name("admission").deadline(Duration::MAX).build();
-        let places = places.expect("so small a budget is valid");
-        Self { places, queries: AtomicU64::new(0), batches: AtomicU64::new(0) }
-    }
-
-    pub(crate) async fn book(&self, bytes: u64, budget: u64) -> Option<Task> {
-        if bytes == 0 {
-            return None;
+    /// A task that has waited in the pool's queue for `minimum`, unless that would never come.
+    pub(crate) async fn admit(
+        &self,
+        pool: &Pool,
+        task: impl Fn() -> TaskBuilder,
+        minimum: u64,
+    ) -> Task {
+        if minimum > 0 {
+            let (admitted, stalled) = (task().admit(minimum), self.wait(pool, || false));
+            if let Either::Left((Ok(task), _)) = select(pin!(admitted), pin!(stalled)).await {
+                return task;
+            }
         }
-        let places = (u128::from(bytes) * u128::from(PLACES)).div_ceil(budget.into()) as u64;
-        let booking = self.places.task_builder("plan").admit(places);
-        timeout(ADMISSION_LIMIT, booking).await.ok()?.ok()
+        task().build()
     }
 
-    /// Waits for the queries that are returning rows to give their memory back.
-    ///
-    /// They advance only as their rows are read, and the reader may be waiting for us. So this
-    /// gives up when nothing moves, which it has to poll for.
-    pub(crate) async fn drain(&self, pool: &Pool) {
+    /// Waits until no other query is running again, and the rest have given their memory back.
+    pub(crate) async fn take_turn(&self, pool: &Pool) -> OwnedMutexGuard<()> {
+        let turn = Arc::clone(&self.turn).lock_owned().await;
+        self.wait(pool, || pool.usage().execution <= pool.usage().budget / CROWD_PART).await;
+        turn
+    }
+
+    async fn wait(&self, pool: &Pool, is_over: impl Fn() -> bool) {
         let start = Instant::now();
         let (mut last_seen, mut last_moved) = (None, start);
-        while last_moved.elapsed() < DRAIN_STALL && start.elapsed() < DRAIN_LIMIT {
-            let usage = pool.usage();
-            if usage.execution <= usage.budget / CROWD_PART {
-                return;
-            }
-            let seen = Some((usage.execution, self.batches.load(Relaxed)));
-            if seen != last_seen {
+        while !is_over() && last_moved.elapsed() < STALL && start.elapsed() < LONGEST_WAIT {
+            let seen = Some((pool.usage().execution, self.batches.load(Relaxed)));
+            if seen != last_seen || Arc::strong_count(&self.starting) > 1 {
                 (last_seen, last_moved) = (seen, Instant::now());
             }
-            sleep(DRAIN_POLL).await;
+            sleep(STALL_POLL).await;
         }
     }
 }
@@ -70,7 +71,7 @@ impl Traffic {
 /// What they hold without a reservation would otherwise count against the next attempt.
 pub(crate) async fn wait_for_end(attempt: &Weak<TaskPool>) {
     let start = Instant::now();
-    while attempt.strong_count() > 0 && start.elapsed() < DRAIN_STALL {
+    while attempt.strong_count() > 0 && start.elapsed() < STALL {
         sleep(END_POLL).await;
     }
 }

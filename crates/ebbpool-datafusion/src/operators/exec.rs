@@ -1,4 +1,4 @@
-//! The node that stands in a plan for a join, sort or window.
+//! The node that stands in a plan for one of DataFusion's operators.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,10 +14,13 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PhysicalExpr,
     PlanProperties, replace_children_if_necessary,
 };
-use futures::TryStreamExt;
+use futures::StreamExt;
 
+use super::aggregate::aggregate;
 use super::feed::stream_of;
+use super::frames::frames;
 use super::join::Executions;
+use super::rows::batch_of;
 use super::sort::sort;
 use super::window::window;
 use super::work::Work;
@@ -26,7 +29,9 @@ use super::work::Work;
 pub(super) enum Kind {
     Join { keeps_order: bool },
     Sort,
+    Aggregate,
     Window,
+    Frames,
 }
 
 pub(super) struct SpillingExec {
@@ -35,6 +40,11 @@ pub(super) struct SpillingExec {
     kind: Kind,
     joins: Executions,
     metrics: ExecutionPlanMetricsSet,
+}
+
+/// The operator that `operator` stands in for, or itself.
+pub(crate) fn planned(operator: &Arc<dyn ExecutionPlan>) -> &Arc<dyn ExecutionPlan> {
+    operator.downcast_ref::<SpillingExec>().map_or(operator, |spilling| &spilling.stock)
 }
 
 impl SpillingExec {
@@ -53,6 +63,8 @@ impl SpillingExec {
                 input,
                 self.stock.downcast_ref::<SortExec>().expect(mismatch).expr().clone(),
             ),
+            Kind::Aggregate => aggregate(work, input, self.stock.downcast_ref().expect(mismatch))?,
+            Kind::Frames => frames(&work, input, &self.stock)?,
             Kind::Window => window(work, input, self.stock.downcast_ref().expect(mismatch)),
         })
     }
@@ -101,8 +113,13 @@ impl ExecutionPlan for SpillingExec {
         let place = (part, self.stock.output_partitioning().partition_count());
         let batches =
             self.batches(Work::new(place, context, SpillMetrics::new(&self.metrics, part))?)?;
-        let output = BaselineMetrics::new(&self.metrics, part);
-        Ok(stream_of(&self.schema(), batches.map_ok(move |batch| batch.record_output(&output))))
+        let (schema, output) = (self.schema(), BaselineMetrics::new(&self.metrics, part));
+        // What works on a part of the rows may know of fewer nulls than the planned operator.
+        let batches = batches.map(move |batch| {
+            let (_, columns, rows) = batch?.into_parts();
+            Ok(batch_of(&schema, columns, rows)?.record_output(&output))
+        });
+        Ok(stream_of(&self.schema(), batches))
     }
 
     /// Its own counts of what it has put out and spilled, and the others of DataFusion's join.

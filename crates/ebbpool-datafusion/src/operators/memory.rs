@@ -7,18 +7,27 @@ use std::time::Duration;
 use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use ebbpool::pool::SpillRequest;
 use ebbpool::{ErrorKind, Reservation, SpillRequests};
 use futures::TryStreamExt;
 use futures::future::{Either, select};
 
-use super::share::Share;
+use crate::sharing::Share;
 
 /// How long an operator waits for its share. It then goes on with what it has, and waits no more.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// With less than this part of its share, an operator would spend its time on tiny files.
 const FLOOR_PART: u64 = 4;
+/// An operator never waits for less, so a small query is not held back by those that are waiting.
+const TINY_BYTES: u64 = 1 << 20;
+
+/// Where a query's operators get memory. They find it among the extensions of their session.
+pub(crate) struct Grant {
+    pub(crate) share: Arc<Share>,
+    /// The limits of its session and its tenant, which are charged as well.
+    pub(crate) outer: Option<Arc<dyn MemoryPool>>,
+}
 
 pub(super) struct Memory {
     share: Arc<Share>,
@@ -60,12 +69,11 @@ pub(super) async fn next_event<'a>(
 }
 
 impl Memory {
-    pub(super) fn new(share: &Arc<Share>, name: &str, partitions: usize) -> Self {
+    pub(super) fn new(Grant { share, outer }: &Grant, name: &str, partitions: usize) -> Self {
         let mut reservation = share.task.reservation(name);
         reservation.set_deadline(PATIENCE);
         let consumer = || MemoryConsumer::new(name).with_can_spill(true);
-        let outer = share.outer.as_ref().map(|pool| consumer().register(pool));
-        share.enter();
+        let outer = outer.as_ref().map(|pool| consumer().register(pool));
         let partitions = partitions.max(1) as u64;
         Self { share: Arc::clone(share), reservation, outer, partitions, is_patient: true }
     }
@@ -104,7 +112,7 @@ impl Memory {
         let more = size.saturating_sub(self.size());
         let is_owed = size <= self.floor();
         if more > 0 && (is_owed || self.share.allows(more)) {
-            match self.grow(more, size <= self.allowance()).await {
+            match self.grow(more, (TINY_BYTES..=self.allowance()).contains(&size)).await {
                 Ok(()) => return Ok(true),
                 Err(Refusal::Final(error)) => return Err(error),
                 Err(Refusal::ForNow(_)) => {}
@@ -154,6 +162,12 @@ impl Memory {
                 Some(Event::Request(_)) => continue,
                 Some(Event::Batch(batch)) => batch,
             };
+            let least = batch.columns().iter().map(|it| it.to_data().get_slice_memory_size());
+            let least = least.map(Result::unwrap_or_default).sum::<usize>() as u64;
+            if least > self.share.limit() {
+                // No amount of spilling would help, and the pool can say why.
+                self.require(least).await?;
+            }
             buffer.push(batch)?;
             if self.is_in_the_way() || !self.resize(buffer.bytes()).await? {
                 self.spill(buffer, requests.poll()).await?;
@@ -199,6 +213,5 @@ enum Refusal {
 impl Drop for Memory {
     fn drop(&mut self) {
         self.share.record(self.size(), 0);
-        self.share.leave();
     }
 }

@@ -5,24 +5,20 @@ use std::sync::Arc;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{
-    ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary,
+    ExecutionPlan, ExecutionPlanProperties, InputOrderMode, replace_children_if_necessary,
 };
 
+use super::estimate::{is_large_aggregate, is_large_sort};
 use super::exec::{Kind, SpillingExec};
+use super::frames::plain_types;
 use super::join::is_join;
 use super::order::{has_order, order_matters};
-use crate::shape::row_bytes;
-
-/// A top-k keeps up to twice its rows, and the sort key of each in a heap.
-const TOP_ROW_COPIES: u64 = 3;
-const TOP_ENTRY_BYTES: u64 = 64;
-/// One that could take more than this part of the memory becomes a sort and a limit.
-const TOP_PART: u64 = 8;
 
 /// The last rule for a plan. It changes neither the partitions nor the order of any operator.
 #[derive(Debug)]
@@ -78,10 +74,19 @@ impl Spilling {
     fn kind(&self, operator: &Arc<dyn ExecutionPlan>, is_order_used: bool) -> Result<Option<Kind>> {
         Ok(if operator.is::<WindowAggExec>() {
             Some(Kind::Window)
-        } else if !self.has_disk || operator.boundedness().is_unbounded() {
+        } else if let Some(window) = operator.downcast_ref() {
+            plain_types(window).map(|_| Kind::Frames)
+        } else if !self.has_disk
+            || operator.children().iter().any(|it| it.boundedness().is_unbounded())
+        {
             None
         } else if let Some(sort) = operator.downcast_ref::<SortExec>() {
-            self.may_outgrow_memory(sort)?.then_some(Kind::Sort)
+            let order = sort.input().equivalence_properties();
+            let is_sorted = order.ordering_satisfy(sort.expr().clone())?;
+            (!is_sorted && is_large_sort(sort, self.limit)).then_some(Kind::Sort)
+        } else if let Some(aggregate) = operator.downcast_ref::<AggregateExec>() {
+            let is_large = keeps_all_groups(aggregate) && is_large_aggregate(aggregate, self.limit);
+            is_large.then_some(Kind::Aggregate)
         } else if is_join(operator) {
             let hash_join = operator.downcast_ref::<HashJoinExec>();
             let is_ordered = hash_join
@@ -91,13 +96,13 @@ impl Spilling {
             None
         })
     }
+}
 
-    fn may_outgrow_memory(&self, sort: &SortExec) -> Result<bool> {
-        let input = sort.input();
-        let is_sorted = input.equivalence_properties().ordering_satisfy(sort.expr().clone())?;
-        let each = TOP_ROW_COPIES * row_bytes(&input.schema()) + TOP_ENTRY_BYTES;
-        let each = each * input.output_partitioning().partition_count() as u64;
-        let is_large = |rows| (rows as u64).saturating_mul(each) > self.limit / TOP_PART;
-        Ok(!is_sorted && !input.boundedness().is_unbounded() && sort.fetch().is_none_or(is_large))
-    }
+/// Whether it has a hash table of all its groups, and puts them out in no order.
+fn keeps_all_groups(aggregate: &AggregateExec) -> bool {
+    !aggregate.group_expr().is_empty()
+        && *aggregate.input_order_mode() == InputOrderMode::Linear
+        && *aggregate.mode() != AggregateMode::PartialReduce
+        && aggregate.limit_options().is_none()
+        && aggregate.properties().output_ordering().is_none()
 }

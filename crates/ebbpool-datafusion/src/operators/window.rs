@@ -116,7 +116,7 @@ impl Window {
             if evaluator.transpose()?.is_none_or(|evaluator| evaluator.uses_window_frame()) {
                 row_bytes += FRAME_BYTES;
             }
-            if standard.is_none() && may_have_filter(function) {
+            if may_have_filter(function) {
                 needed.extend(0..input.fields().len());
             }
             let read = function.all_expressions();
@@ -174,8 +174,9 @@ fn whole_aggregate(function: &Function) -> Option<&PlainAggregateWindowExpr> {
 }
 
 /// DataFusion shows an aggregate's `filter` in no other way.
-fn may_have_filter(function: &Function) -> bool {
-    !format!("{function:?}").ends_with("filter: None }")
+pub(super) fn may_have_filter(function: &Function) -> bool {
+    !function.as_any().is::<StandardWindowExpr>()
+        && !format!("{function:?}").ends_with("filter: None }")
 }
 
 /// The rows of a partition whose end has not been seen.

@@ -6,16 +6,14 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::UnboundedMemoryPool;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext, async_try_stream};
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::SpillMetrics;
 
 use super::disk::Writer;
 use super::feed::{Output, stream_of};
-use super::memory::Memory;
-use super::share::Share;
-use crate::context::copy;
+use super::memory::{Grant, Memory};
+use crate::context::with_pool;
 
 #[derive(Clone)]
 pub(super) struct Work {
@@ -25,7 +23,7 @@ pub(super) struct Work {
     pub(super) context: Arc<TaskContext>,
     /// For DataFusion's operators that work on rows which we have reserved for.
     pub(super) uncharged: Arc<TaskContext>,
-    share: Arc<Share>,
+    grant: Arc<Grant>,
     metrics: SpillMetrics,
 }
 
@@ -35,22 +33,20 @@ impl Work {
         context: Arc<TaskContext>,
         metrics: SpillMetrics,
     ) -> Result<Self> {
-        let share = context.session_config().get_extension().ok_or_else(|| {
+        let grant = context.session_config().get_extension().ok_or_else(|| {
             internal_datafusion_err!("an admitted plan has to be executed in its own context")
         })?;
-        let memory_pool = Arc::new(UnboundedMemoryPool::default());
-        let runtime = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&context.runtime_env()) };
-        let uncharged = Arc::new(copy(&context).with_runtime(Arc::new(runtime)));
-        Ok(Self { partition, partitions, context, uncharged, share, metrics })
+        let uncharged = with_pool(&context, Arc::new(UnboundedMemoryPool::default()));
+        Ok(Self { partition, partitions, context, uncharged, grant, metrics })
     }
 
     pub(super) fn memory(&self, operator: &str) -> Memory {
-        Memory::new(&self.share, &format!("{operator}[{}]", self.partition), self.partitions)
+        Memory::new(&self.grant, &format!("{operator}[{}]", self.partition), self.partitions)
     }
 
     /// Memory for what all partitions use together, or one in the place of all.
     pub(super) fn shared_memory(&self, operator: &str) -> Memory {
-        Memory::new(&self.share, operator, 1)
+        Memory::new(&self.grant, operator, 1)
     }
 
     pub(super) fn batch_rows(&self) -> usize {

@@ -1,4 +1,4 @@
-//! Keeping the limit of a session's own pool, beside the budget's.
+//! Keeping the limits of a session's own pool and of a tenant, beside the budget's.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,26 +11,33 @@ use datafusion::execution::memory_pool::{
 use super::task::TaskPool;
 use crate::version;
 
-/// The pool for a plan that is `task` of the budget, in a session whose pool is `session`.
-pub(crate) fn within_session_limit(
+/// The pools for a plan that is `task` of the budget: one that grants what the budget, the session's
+/// own pool and the tenant's all grant, and one for what the last two grant, if they have a say.
+pub(crate) fn within_limits(
     task: &Arc<TaskPool>,
     session: Arc<dyn MemoryPool>,
-) -> Arc<dyn MemoryPool> {
+    tenant: Option<TaskPool>,
+) -> (Arc<dyn MemoryPool>, Option<Arc<dyn MemoryPool>>) {
     let is_charged = task.shares_budget_with(&session);
-    if session.is::<UnboundedMemoryPool>() || (is_charged && session.is::<TaskPool>()) {
-        return task.clone();
-    }
+    let has_no_say =
+        session.is::<UnboundedMemoryPool>() || (is_charged && session.is::<TaskPool>());
+    let both = |outer, inner| Arc::new(Both { outer, inner }) as Arc<dyn MemoryPool>;
+    let limits = Some(session).filter(|_| !has_no_say).into_iter();
+    let limits = limits.chain(tenant.map(|tenant| Arc::new(tenant) as _)).reduce(both);
     // A wrapper around one of the budget's pools charges the budget itself.
-    let task: Arc<dyn MemoryPool> =
-        if is_charged { Arc::new(UnboundedMemoryPool::default()) } else { task.clone() };
-    Arc::new(Both { session, task })
+    let budget: Arc<dyn MemoryPool> = if is_charged && !has_no_say {
+        Arc::new(UnboundedMemoryPool::default())
+    } else {
+        task.clone()
+    };
+    (limits.iter().cloned().fold(budget, |budget, limits| both(limits, budget)), limits)
 }
 
 /// Grants what both pools grant.
 #[derive(Debug)]
 struct Both {
-    session: Arc<dyn MemoryPool>,
-    task: Arc<dyn MemoryPool>,
+    outer: Arc<dyn MemoryPool>,
+    inner: Arc<dyn MemoryPool>,
 }
 
 impl MemoryPool for Both {
@@ -39,23 +46,23 @@ impl MemoryPool for Both {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.session.register(consumer);
-        self.task.register(consumer);
+        self.outer.register(consumer);
+        self.inner.register(consumer);
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.session.unregister(consumer);
-        self.task.unregister(consumer);
+        self.outer.unregister(consumer);
+        self.inner.unregister(consumer);
     }
 
     fn grow(&self, asker: &MemoryReservation, bytes: usize) {
-        self.session.grow(asker, bytes);
-        self.task.grow(asker, bytes);
+        self.outer.grow(asker, bytes);
+        self.inner.grow(asker, bytes);
     }
 
     fn shrink(&self, asker: &MemoryReservation, bytes: usize) {
-        self.session.shrink(asker, bytes);
-        self.task.shrink(asker, bytes);
+        self.outer.shrink(asker, bytes);
+        self.inner.shrink(asker, bytes);
     }
 
     fn try_grow(&self, asker: &MemoryReservation, bytes: usize) -> Result<()> {
@@ -63,19 +70,19 @@ impl MemoryPool for Both {
         if bytes == 0 {
             return Ok(());
         }
-        // The session first: its refusal evicts nothing.
-        let granted = self.session.try_grow(asker, bytes);
+        // The outer one first: its refusal evicts nothing.
+        let granted = self.outer.try_grow(asker, bytes);
         granted.map_err(|error| version::refusal_for(asker.consumer(), error))?;
-        self.task.try_grow(asker, bytes).inspect_err(|_| self.session.shrink(asker, bytes))
+        self.inner.try_grow(asker, bytes).inspect_err(|_| self.outer.shrink(asker, bytes))
     }
 
     fn reserved(&self) -> usize {
-        self.task.reserved()
+        self.inner.reserved()
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        match self.task.memory_limit() {
-            MemoryLimit::Infinite => self.session.memory_limit(),
+        match self.inner.memory_limit() {
+            MemoryLimit::Infinite => self.outer.memory_limit(),
             lower_of_both => lower_of_both,
         }
     }
@@ -83,6 +90,6 @@ impl MemoryPool for Both {
 
 impl fmt::Display for Both {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} within {}", self.task, self.session)
+        write!(f, "{} within {}", self.inner, self.outer)
     }
 }

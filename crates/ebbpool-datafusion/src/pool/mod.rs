@@ -4,5 +4,5 @@ mod consumers;
 mod limit;
 mod task;
 
-pub(crate) use self::limit::within_session_limit;
+pub(crate) use self::limit::within_limits;
 pub(crate) use self::task::{BudgetId, CROWD_PART, TaskPool};

@@ -8,17 +8,15 @@ use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 use ebbpool::{Pool, Reservation, Task};
-use ebbpool_sync::Mutex;
 
 use super::consumers::Consumers;
+use crate::sharing::Share;
 use crate::version::{self, SpillTurns};
 
 /// Other tasks are in the way once they hold this part of the budget.
 pub(crate) const CROWD_PART: u64 = 32;
-/// The spare is at most this part of the budget.
-const SPARE_PART: u64 = 16;
-/// A merge keeps its rows and their sort keys, so it may come to this many times what it began with.
-const MERGE_GROWTH: u64 = 2;
+/// A consumer that could free no more than this part of the budget gains nothing from a refusal.
+const NEGLIGIBLE_PART: u64 = 16;
 
 thread_local! {
     /// The budget in which this thread last opened a reservation.
@@ -46,16 +44,12 @@ pub(crate) struct TaskPool {
     pool: Pool,
     budget_id: BudgetId,
     task: Task,
-    /// What the session's own pool allows, which may be less than the budget.
-    session_limit: u64,
+    /// `None` unless it is for an admitted plan.
+    share: Option<Arc<Share>>,
     /// For a pool whose plans have not been admitted, and so run with their own settings.
     turns: Option<SpillTurns>,
     /// By consumer, because `MemoryReservation::split` and `take` move bytes without telling us.
     consumers: Consumers,
-    /// Set aside for requests whose refusal would be fatal.
-    spare: Mutex<Option<Reservation>>,
-    /// What a query that cannot run again may hold, as debt if need be. Relaxed: it guards no data.
-    assured: AtomicU64,
     /// Relaxed: it is read only after the error that follows a refusal has arrived.
     crowded: AtomicBool,
 }
@@ -63,31 +57,17 @@ pub(crate) struct TaskPool {
 impl TaskPool {
     /// A new task of `pool`, for any plans.
     pub(crate) fn new(pool: &Pool, budget_id: BudgetId, name: &str) -> Self {
-        Self {
-            pool: pool.clone(),
-            budget_id,
-            task: pool.task(name),
-            session_limit: u64::MAX,
-            turns: Some(SpillTurns::default()),
-            consumers: Consumers::new(),
-            spare: Mutex::new(None),
-            assured: AtomicU64::new(0),
-            crowded: AtomicBool::new(false),
-        }
+        Self { turns: Some(SpillTurns::default()), ..Self::of(pool, budget_id, pool.task(name)) }
     }
 
-    /// A new task of `pool`, for one admitted plan of a session whose own pool is `session`.
-    pub(crate) fn for_plan(
-        pool: &Pool,
-        budget_id: BudgetId,
-        name: &str,
-        session: &dyn MemoryPool,
-    ) -> Self {
-        let session_limit = match session.memory_limit() {
-            MemoryLimit::Finite(bytes) => bytes as u64,
-            MemoryLimit::Infinite | MemoryLimit::Unknown => u64::MAX,
-        };
-        Self { session_limit, turns: None, ..Self::new(pool, budget_id, name) }
+    /// For one admitted plan, which is `task` of `pool`.
+    pub(crate) fn for_plan(pool: &Pool, id: BudgetId, task: Task, share: &Arc<Share>) -> Self {
+        Self { share: Some(Arc::clone(share)), ..Self::of(pool, id, task) }
+    }
+
+    fn of(pool: &Pool, budget_id: BudgetId, task: Task) -> Self {
+        let (consumers, crowded) = (Consumers::new(), AtomicBool::new(false));
+        Self { pool: pool.clone(), budget_id, task, share: None, turns: None, consumers, crowded }
     }
 
     /// Whether requests to `other` end up in this budget. It may be any wrapper around one of our
@@ -98,48 +78,20 @@ impl TaskPool {
         LAST_CHARGED.get() == Some(self.budget_id)
     }
 
-    pub(crate) fn task(&self) -> &Task {
-        &self.task
-    }
-
-    pub(crate) fn session_limit(&self) -> u64 {
-        self.session_limit
-    }
-
     /// The most that this task could hold alone.
-    pub(crate) fn limit(&self) -> u64 {
-        self.budget().min(self.session_limit)
+    fn limit(&self) -> u64 {
+        self.share.as_ref().map_or_else(|| self.budget(), |share| share.limit())
     }
 
-    /// The most that this task could hold while the others keep what they have.
+    /// The most that DataFusion's operators could hold while all others keep what they have.
     pub(crate) fn available(&self) -> u64 {
-        self.budget().saturating_sub(self.held_by_others()).min(self.session_limit)
+        let most = self.budget().saturating_sub(self.held_by_others()).min(self.limit());
+        most.saturating_sub(self.share.as_ref().map_or(0, |share| share.buffered()))
     }
 
     /// Whether a request was refused while other tasks held much of the budget.
     pub(crate) fn was_crowded(&self) -> bool {
         self.crowded.load(Relaxed)
-    }
-
-    /// Notes that the query can no longer be rerun, and returns how much to set aside for it. Its
-    /// merges free and retake their buffers all the time, and another query could step in between.
-    pub(crate) fn commit(&self) -> u64 {
-        let held = self.task.held();
-        self.assured.store(held.saturating_mul(MERGE_GROWTH), Relaxed);
-        (held / 2).min(self.budget() / SPARE_PART)
-    }
-
-    /// Tops the spare up to `bytes`, if they are free.
-    pub(crate) fn keep_spare(&self, bytes: u64) {
-        let held = self.spare.lock().as_ref().map_or(0, Reservation::size);
-        if held < bytes {
-            // Not under the lock, for the same reason as in `grow_unlocked`.
-            let mut more = self.task.reservation("spare");
-            let _ = more.try_grow(bytes - held);
-            let mut spare = self.spare.lock();
-            spare.take().into_iter().for_each(|held| more.merge(held));
-            *spare = Some(more);
-        }
     }
 
     fn budget(&self) -> u64 {
@@ -180,10 +132,6 @@ impl TaskPool {
     #[cold]
     fn refused(&self, asker: &MemoryReservation, bytes: u64, error: ebbpool::Error) -> Result<()> {
         let consumer = asker.consumer();
-        if let Some(granted) = self.take_spare(asker, bytes) {
-            self.with(consumer, |reservation| reservation.merge(granted));
-            return Ok(());
-        }
         if self.may_overdraw(asker, bytes)
             || self.turns.as_ref().is_some_and(|turns| !turns.may_refuse(consumer))
         {
@@ -196,24 +144,16 @@ impl TaskPool {
         Err(version::refusal_for(consumer, DataFusionError::ResourcesExhausted(error.to_string())))
     }
 
-    fn take_spare(&self, asker: &MemoryReservation, bytes: u64) -> Option<Reservation> {
-        let mut spare = self.spare.lock();
-        let spare = spare.as_mut()?;
-        (bytes.saturating_add(worth_spilling(asker)) <= spare.size()).then(|| spare.split(bytes))
-    }
-
-    /// Whether a query that cannot run again lacks only what others have taken. It gets that as
-    /// debt, so the refusal goes to them, and they can spill or run again.
+    /// Whether DataFusion's operators have too little to spill, and hold less than they are assured
+    /// of. They then get the bytes as debt, which the operators that can be asked to spill will pay.
     fn may_overdraw(&self, asker: &MemoryReservation, bytes: u64) -> bool {
-        let most = self.assured.load(Relaxed).min(self.limit());
-        worth_spilling(asker) <= self.budget() / SPARE_PART
-            && self.task.held().saturating_add(bytes) <= most
+        let could_free = if asker.consumer().can_spill() { asker.size() as u64 } else { 0 };
+        self.share.as_ref().is_some_and(|share| {
+            let held = self.task.held().saturating_sub(share.buffered());
+            could_free <= share.limit() / NEGLIGIBLE_PART
+                && held.saturating_add(bytes) <= share.fair() / 2
+        })
     }
-}
-
-/// What `asker` could free if it were refused.
-fn worth_spilling(asker: &MemoryReservation) -> u64 {
-    if asker.consumer().can_spill() { asker.size() as u64 } else { 0 }
 }
 
 impl MemoryPool for TaskPool {

@@ -12,13 +12,15 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, future};
+use tokio::sync::OwnedMutexGuard;
 
 use super::history::History;
 use super::recovery::{economise, is_repeatable};
-use crate::admission::{Admission, Company};
+use crate::admission::Admission;
 use crate::budget::Budget;
 use crate::joins::guard_joins;
-use crate::refusal::{normalise, refusal};
+use crate::operators::{has_large_distinct, split_distinct};
+use crate::refusal::{explain, refusal};
 use crate::store::ObjectVersions;
 use crate::traffic::wait_for_end;
 use crate::watch::check_batches;
@@ -58,7 +60,12 @@ impl Query {
     }
 
     pub(super) async fn plan(&self) -> Result<Arc<dyn ExecutionPlan>> {
-        self.state.query_planner().create_physical_plan(&self.logical, &self.state).await
+        let planner = self.state.query_planner();
+        let plan = planner.create_physical_plan(&self.logical, &self.state).await?;
+        if !has_large_distinct(&plan, self.budget.manager().heap().layout().execution) {
+            return Ok(plan);
+        }
+        planner.create_physical_plan(&split_distinct(self.logical.clone())?, &self.state).await
     }
 
     /// Makes attempts, the first with `plan`, until one has a first row or an end to show.
@@ -68,14 +75,16 @@ impl Query {
         context: &TaskContext,
         history: History,
     ) -> Result<Batches> {
-        let name = format!("query {}", self.budget.traffic.queries.fetch_add(1, Relaxed) + 1);
+        let number = self.budget.traffic.queries.fetch_add(1, Relaxed) + 1;
+        let name =
+            self.budget.owner.name.clone().unwrap_or_else(|| format!("query {number}").into());
         let mut context = self.versions.pin(context);
-        let (mut company, mut replacements) = (Company::Others, 0);
+        let (mut turn, mut replacements) = (None, 0);
         loop {
-            let admission = self.budget.admit_with(company, &name, plan, &context).await?;
+            let admission = self.budget.admit_repaired(&name, plan, &context).await?;
             let metrics = history.watch(admission.plan());
             let error = match first_rows(&admission).await {
-                Ok(batches) => return Ok(self.finish(batches, &admission, metrics)),
+                Ok(batches) => return Ok(self.finish(batches, metrics)),
                 Err(error) => error,
             };
             if admission.shape.runs_only_once
@@ -83,42 +92,47 @@ impl Query {
             {
                 return Err(error);
             }
-            if self.versions.reset() && replacements < MOST_REPLACEMENTS {
+            let is_replaced = self.versions.reset() && replacements < MOST_REPLACEMENTS;
+            if is_replaced {
                 replacements += 1;
             } else if refusal(&error).is_none() {
                 return Err(error);
-            } else if company == Company::Others && admission.was_crowded() {
-                company = Company::Alone;
+            } else if turn.is_none() && admission.was_crowded() {
+                // The same plan may fit once the others have gone.
             } else if economise(self.state.config_mut().options_mut(), &admission.shape) {
                 context = context.with_session_config(self.state.config().clone());
-                company = Company::Alone;
             } else {
                 return Err(error);
             }
-            tracing::debug!(query = name, %error, "running again");
+            tracing::debug!(query = &*name, %error, "running again");
+            eprintln!("AGAIN {}", &error.to_string()); //DBG
             let failed = Arc::downgrade(&admission.pool);
             drop((metrics, admission));
             wait_for_end(&failed).await;
             history.count_attempt();
+            if !is_replaced {
+                drop(turn.take());
+                turn = Some(self.wait_for_memory().await);
+            }
             plan = self.plan().await?;
         }
     }
 
+    async fn wait_for_memory(&self) -> OwnedMutexGuard<()> {
+        let manager = self.budget.manager();
+        let turn = self.budget.traffic.take_turn(manager.heap()).await;
+        // What the others had not reported has gone too, and the budget should show it at once.
+        let is_lowered = manager.heap().layout().budget() < manager.plan().heap.budget.bytes;
+        manager.monitor().filter(|_| is_lowered).inspect(|monitor| monitor.refresh());
+        turn
+    }
+
     /// The rows of the attempt that is the last, whatever happens to it.
-    fn finish(
-        self,
-        batches: Batches,
-        admission: &Admission,
-        metrics: impl Send + 'static,
-    ) -> Batches {
-        let (pool, traffic) = (Arc::clone(&admission.pool), self.budget.traffic);
-        let spare = pool.commit();
-        pool.keep_spare(spare);
-        let until_the_end = (metrics, self.versions);
+    fn finish(self, batches: Batches, metrics: impl Send + 'static) -> Batches {
+        let (traffic, until_the_end) = (self.budget.traffic, (metrics, self.versions));
         let on_batch = move |_: &_| {
             let _ = &until_the_end;
             traffic.batches.fetch_add(1, Relaxed);
-            pool.keep_spare(spare);
         };
         batches.inspect(on_batch).boxed()
     }
@@ -130,6 +144,8 @@ async fn first_rows(admission: &Admission) -> Result<Batches> {
     if let Some(watch) = &admission.watch {
         batches = check_batches(batches, watch);
     }
+    let share = Arc::clone(&admission.share);
+    let batches = batches.map_err(move |error| explain(error, || share.describe()));
     let mut batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0));
     Ok(match batches.try_next().await? {
         Some(first) => stream::iter([Ok(first)]).chain(batches).boxed(),
@@ -145,7 +161,7 @@ pub(super) fn rows(start: impl Future<Output = Result<Batches>> + Send + 'static
         joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
     };
     let next = async |mut batches: Batches| {
-        let batch = batches.try_next().await.map_err(normalise)?;
+        let batch = batches.try_next().await?;
         Ok(batch.map(|batch| (batch, batches)))
     };
     stream::try_unfold(stream::once(started).try_flatten().boxed(), next).boxed()

@@ -21,10 +21,10 @@ impl Budget {
     /// row. It may come from any session.
     ///
     /// The query starts when the stream is first polled and it has been [admitted](Self::admit).
-    /// If other queries held the memory that it needed, it waits for them and runs again alone.
-    /// If it does not fit alone, it is planned again: first with joins that can spill, then with
-    /// smaller batches and fewer partitions. It also starts again if an object behind a
-    /// [cache](Self::cache) is replaced while it is being read.
+    /// Its joins, sorts, windows and large aggregations spill, so one attempt is the rule. If it has
+    /// state that cannot spill and other queries held the memory for it, it waits for them and runs
+    /// again. If it does not fit alone, it is planned with smaller batches and fewer partitions. It
+    /// also starts again if an object behind a [cache](Self::cache) is replaced while it is being read.
     ///
     /// A query runs only once if it writes, calls a volatile function, has an extension node or
     /// reads a table that is not known to be [repeatable](Self::with_repeatable_table).

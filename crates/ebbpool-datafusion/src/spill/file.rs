@@ -14,6 +14,7 @@ use futures::{StreamExt, TryStreamExt};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::quota::Quota;
+use crate::sharing::Share;
 
 /// What is read, and at least what is written, for each time that the file is opened.
 const CHUNK_BYTES: usize = 128 << 10;
@@ -26,12 +27,13 @@ struct Contents {
     /// Release after a write, and Acquire before a read: a repartition does both at once.
     length: AtomicU64,
     quota: Arc<Quota>,
+    share: Arc<Share>,
 }
 
 impl ClosedFile {
-    pub(super) fn create(folder: &Path, quota: Arc<Quota>) -> io::Result<Self> {
+    pub(super) fn create(folder: &Path, quota: Arc<Quota>, share: Arc<Share>) -> io::Result<Self> {
         let path = NamedTempFile::new_in(folder)?.into_temp_path();
-        Ok(Self(Arc::new(Contents { path, length: AtomicU64::new(0), quota })))
+        Ok(Self(Arc::new(Contents { path, length: AtomicU64::new(0), quota, share })))
     }
 }
 
@@ -45,6 +47,7 @@ impl Contents {
             return Err(self.explain("write", &error));
         }
         self.length.fetch_add(bytes, Release);
+        self.share.record_spill(bytes);
         Ok(())
     }
 

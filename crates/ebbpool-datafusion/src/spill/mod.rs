@@ -16,13 +16,14 @@ use ebbpool_sync::Mutex;
 
 use self::file::ClosedFile;
 use self::quota::Quota;
+use crate::sharing::Share;
 
 /// The [`SpillArea`] of each disk manager that a budget's plans are using.
 #[derive(Debug, Default)]
 pub(crate) struct SpillAreas(Mutex<Vec<Weak<Quota>>>);
 
 impl SpillAreas {
-    pub(crate) fn on(&self, disk: &Arc<DiskManager>) -> Arc<SpillArea> {
+    pub(crate) fn on(&self, disk: &Arc<DiskManager>, share: &Arc<Share>) -> Arc<SpillArea> {
         let mut quotas = self.0.lock();
         quotas.retain(|quota| quota.strong_count() > 0);
         let known = quotas.iter().filter_map(Weak::upgrade).find(|it| Arc::ptr_eq(&it.disk, disk));
@@ -31,13 +32,14 @@ impl SpillAreas {
             quotas.push(Arc::downgrade(&quota));
             quota
         });
-        Arc::new(SpillArea { quota, files: AtomicUsize::new(0) })
+        Arc::new(SpillArea { quota, share: Arc::clone(share), files: AtomicUsize::new(0) })
     }
 }
 
-/// Makes files in the folders of a disk manager, within its quota.
+/// Makes one query's files in the folders of a disk manager, within its quota.
 pub(crate) struct SpillArea {
     quota: Arc<Quota>,
+    share: Arc<Share>,
     /// Relaxed: it only spreads the files over the folders.
     files: AtomicUsize,
 }
@@ -56,6 +58,6 @@ impl SpillArea {
             return if has_folders { self.create(description) } else { Ok(file) };
         }
         let folder = &folders[self.files.fetch_add(1, Relaxed) % folders.len()];
-        Ok(Arc::new(ClosedFile::create(folder, Arc::clone(&self.quota))?))
+        Ok(Arc::new(ClosedFile::create(folder, Arc::clone(&self.quota), Arc::clone(&self.share))?))
     }
 }

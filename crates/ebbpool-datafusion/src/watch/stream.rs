@@ -18,6 +18,7 @@ use futures::{Stream, StreamExt};
 use tokio::time::{Sleep, sleep};
 
 use super::steps::{Step, Watch};
+use crate::operators::planned;
 
 const PAUSE: Duration = Duration::from_millis(1);
 /// Copying a smaller batch needs no headroom of its own.
@@ -39,8 +40,9 @@ pub(super) enum Reader {
 
 impl Reader {
     pub(super) fn of(operator: &Arc<dyn ExecutionPlan>) -> Self {
-        let groups =
-            operator.downcast_ref::<AggregateExec>().filter(|it| !it.group_expr().is_empty());
+        let groups = planned(operator)
+            .downcast_ref::<AggregateExec>()
+            .filter(|it| !it.group_expr().is_empty());
         let accumulators = groups.map_or(0, |groups| {
             let each = groups.aggr_expr().iter().filter(|it| !it.groups_accumulator_supported());
             each.count() * groups.group_expr().groups().len()

@@ -13,7 +13,7 @@ const FEW: &str = "with u as (select id, key % 500 as k, a, b, \
                    cast(key % 700 as decimal(50, 2)) as wide from t where id < 3000)";
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_rerun_keeps_a_joins_filter_on_its_columns() -> Result<()> {
+async fn a_join_that_spills_keeps_its_filter_on_its_columns() -> Result<()> {
     let sql = "select count(*), sum(x), sum(y) from (select l.key as x, r.id as y \
                from t l join t r on l.key = r.id and l.a > r.a)";
     let context = budget_session(&Budget::new(4 * MIB)?, Default::default()).await?;

@@ -7,10 +7,12 @@ extern crate datafusion_56 as datafusion;
 
 mod differential;
 mod faults;
+mod operators;
 mod pool;
 mod process;
 mod query;
 mod repeats;
+mod service;
 mod session;
 mod spill;
 mod spy;

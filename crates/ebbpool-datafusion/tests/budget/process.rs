@@ -13,12 +13,15 @@ use datafusion::logical_expr::{Accumulator, Volatility, create_udaf};
 use datafusion::prelude::SessionContext;
 use ebbpool::{Buffer, Elastic, GIB, MIB, MemoryManager};
 use ebbpool_datafusion::Budget;
-use futures::TryStreamExt;
 
-use crate::support::{JOIN, answer, budget_session, collect, is_out_of_memory, probe, unbounded};
+use crate::support::{
+    JOIN, MEDIANS, answer, budget_session, collect, is_out_of_memory, once, probe, unbounded, until,
+};
 
-const WINDOW: &str =
-    "select sum(top - id) from (select id, max(key) over (partition by a) as top from t)";
+/// It needs all rows at once.
+const WINDOW: &str = "select sum(top - id) from (select id, last_value(key) over \
+                      (order by id rows between current row and unbounded following) as top, \
+                      ntile(7) over (order by id) as tile from t) where tile > 0";
 const GROUPS: &str =
     "select count(*), sum(n * key) from (select key, sum(b) as n from t group by key)";
 
@@ -43,44 +46,45 @@ fn a_budget_has_a_process_limit_unless_its_manager_has_none() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_window_is_stopped_before_the_copy_that_would_not_fit() -> Result<()> {
-    // One partition, since on one thread only the largest step counts.
-    let whole = WINDOW.replace("partition by a", "");
+async fn a_window_fails_before_the_step_that_would_not_fit() -> Result<()> {
     let (_, roomy) = process(64 * MIB, &Arc::default()).await?;
-    for sql in [WINDOW, &whole] {
-        assert_eq!(answer(&roomy, sql).await?, unbounded(sql).await?);
-    }
+    assert_eq!(answer(&roomy, WINDOW).await?, unbounded(WINDOW).await?);
+    let (_, tight) = process(16 * MIB, &Arc::default()).await?;
+    let error = collect(&tight, WINDOW).await.unwrap_err();
+    assert!(is_out_of_memory(&error) && error.to_string().contains("Window[0]"), "{error}");
+    Ok(())
+}
 
-    let (budget, tight) = process(16 * MIB, &Arc::default()).await?;
-    let error = collect(&tight, &whole).await.unwrap_err();
+#[tokio::test]
+async fn an_aggregate_is_stopped_before_the_copy_that_would_not_fit() -> Result<()> {
+    let (budget, context) = process(16 * MIB, &Arc::default()).await?;
+    context.sql("set datafusion.execution.target_partitions = 1").await?;
+    let error = collect(&context, MEDIANS).await.unwrap_err();
     assert!(is_out_of_memory(&error), "{error}");
-    assert!(
-        error.to_string().contains("limit of 16.0 MiB") && error.to_string().contains("next step")
-    );
+    // What it reserves would fit.
+    once(&MemoryManager::new(13 * MIB)?.into(), &context, MEDIANS).await?;
 
     // Its headroom has gone with it.
+    until(|| budget.snapshot().queries.is_empty()).await;
     budget.manager().monitor().unwrap().refresh();
     assert!(budget.manager().usage().budget > 12 * MIB);
     Ok(())
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
-async fn an_aggregation_spills_and_a_join_is_replanned_to_keep_room_for_their_copies() -> Result<()>
-{
-    let (budget, context) = process(12 * MIB, &Arc::default()).await?;
+async fn an_aggregation_and_a_join_spill_to_keep_within_the_limit() -> Result<()> {
+    let (budget, context) = process(16 * MIB, &Arc::default()).await?;
     for sql in [GROUPS, JOIN] {
-        let mut rows = budget.run(context.sql(sql).await?);
-        assert_eq!(rows.try_next().await?, Some(unbounded(sql).await?));
-        assert!(rows.attempts() > 1 || rows.metrics().spill_count() > Some(0), "{sql}");
+        let (rows, spilled) = once(&budget, &context, sql).await?;
+        assert!(rows == unbounded(sql).await? && spilled > 0, "{sql}");
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn groups_that_each_have_an_accumulator_get_their_rows_in_slices() -> Result<()> {
-    // Without the average, DataFusion would turn the `distinct` into a second `group by`.
-    let sql = "select count(*), sum(n) from (select count(distinct concat(probe(b) % 3)) as n \
-               from t where id < 9000 group by a having avg(key) > 0)";
+    let sql = "select count(*), sum(n) from (select approx_median(probe(b)) * 0 as n \
+               from t where id < 9000 group by a)";
     let calls = async |limit| {
         let (_, context) = process(limit, &Arc::default()).await?;
         let calls = Arc::new(AtomicU64::new(0));

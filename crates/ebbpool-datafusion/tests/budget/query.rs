@@ -14,7 +14,9 @@ use ebbpool::MIB;
 use ebbpool_datafusion::{Budget, QueryStream};
 use futures::{StreamExt, TryStreamExt, poll};
 
-use crate::support::{JOIN, SORT, is_out_of_memory, probe, session, unbounded, until};
+use crate::support::{
+    JOIN, MEDIANS, SORT, is_out_of_memory, once, probe, session, unbounded, until,
+};
 
 async fn rows(stream: &mut QueryStream) -> Result<RecordBatch, DataFusionError> {
     let batches: Vec<_> = stream.try_collect().await?;
@@ -32,15 +34,11 @@ async fn a_sort_larger_than_the_budget_needs_no_tuning() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_join_that_does_not_fit_is_planned_again() -> Result<()> {
+async fn a_join_that_does_not_fit_takes_one_attempt() -> Result<()> {
     let budget = Budget::new(4 * MIB)?;
     let context = session(Some(&budget)).await?;
     assert!(is_out_of_memory(&context.sql(JOIN).await?.collect().await.unwrap_err()));
-
-    let mut stream = budget.run(context.sql(JOIN).await?);
-    assert_eq!(rows(&mut stream).await?, unbounded(JOIN).await?);
-    assert!(stream.attempts() > 1);
-    assert!(context.state().config_options().optimizer.prefer_hash_join);
+    assert_eq!(once(&budget, &context, JOIN).await?.0, unbounded(JOIN).await?);
     Ok(())
 }
 
@@ -49,23 +47,23 @@ async fn a_query_that_was_crowded_out_runs_again_as_it_was() -> Result<()> {
     let budget = Budget::new(32 * MIB)?;
     let other = MemoryConsumer::new("join").register(&budget.memory_pool("other"));
     other.try_grow(30 * MIB as usize)?;
-    let mut stream = budget.run(session(Some(&budget)).await?.sql(JOIN).await?);
+    let mut stream = budget.run(session(Some(&budget)).await?.sql(MEDIANS).await?);
     assert!(poll!(stream.next()).is_pending());
     until(|| stream.attempts() == 2).await;
     drop(other);
-    assert_eq!(rows(&mut stream).await?, unbounded(JOIN).await?);
+    assert_eq!(rows(&mut stream).await?, unbounded(MEDIANS).await?);
     assert_eq!(stream.attempts(), 2);
     Ok(())
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn queries_that_fit_only_one_at_a_time_all_finish() -> Result<()> {
-    let budget = Budget::new(16 * MIB)?;
+    let budget = Budget::new(32 * MIB)?;
     let context = session(Some(&budget)).await?;
     let run = async |sql| anyhow::Ok(rows(&mut budget.run(context.sql(sql).await?)).await?);
-    let answers = futures::future::try_join_all([JOIN, SORT, JOIN, JOIN].map(run)).await?;
-    let (join, sort) = (unbounded(JOIN).await?, unbounded(SORT).await?);
-    assert_eq!(answers, [join.clone(), sort, join.clone(), join]);
+    let queries = [MEDIANS, SORT, MEDIANS, JOIN, MEDIANS];
+    let answers = futures::future::try_join_all(queries.map(run)).await?;
+    assert_eq!(answers, futures::future::try_join_all(queries.map(unbounded)).await?);
     Ok(())
 }
 
@@ -88,30 +86,29 @@ async fn a_query_that_has_returned_rows_ends_though_another_takes_all_that_it_fr
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rerun_does_not_wait_for_ever_on_rows_that_nobody_reads() -> Result<()> {
-    let budget = Budget::new(64 * MIB)?;
+    let budget = Budget::new(32 * MIB)?;
     let context = session(Some(&budget)).await?;
     let mut unread = budget.run(context.sql(SORT).await?);
     unread.try_next().await?;
     let other = MemoryConsumer::new("join").register(&budget.memory_pool("other"));
-    while budget.manager().usage().execution < 60 * MIB {
-        other.try_grow(MIB as usize / 4)?;
-    }
-    let mut stream = budget.run(context.sql(JOIN).await?);
-    let outcome = rows(&mut stream).await;
+    while other.try_grow(MIB as usize / 4).is_ok() {}
+    let mut stream = budget.run(context.sql(MEDIANS).await?);
+    assert!(is_out_of_memory(&rows(&mut stream).await.unwrap_err()));
     assert!(stream.attempts() > 1);
-    assert!(outcome.map_or_else(|error| is_out_of_memory(&error), |rows| rows.num_rows() == 1));
     Ok(())
 }
 
 #[tokio::test]
-async fn a_lone_plan_is_worth_another_try_only_if_its_sorts_compete() -> Result<()> {
+async fn a_plan_is_worth_another_try_only_if_others_held_the_memory() -> Result<()> {
     let budget = Budget::new(32 * MIB)?;
     let context = session(Some(&budget)).await?;
-    let refused = DataFusionError::ResourcesExhausted("no room".into());
-    for (sql, worth_it) in [(SORT, true), (JOIN, false)] {
-        let plan = context.sql(sql).await?.create_physical_plan().await?;
+    let plan = context.sql(MEDIANS).await?.create_physical_plan().await?;
+    let other = MemoryConsumer::new("join").register(&budget.memory_pool("other"));
+    for held in [0, 8 << 20] {
+        other.resize(held);
         let admission = budget.admit("task", &plan, &context.task_ctx()).await?;
-        assert_eq!(admission.was_crowded_out(&refused), worth_it, "{sql}");
+        let own = MemoryConsumer::new("median").register(admission.context().memory_pool());
+        assert_eq!(admission.was_crowded_out(&own.try_grow(40 << 20).unwrap_err()), held > 0);
         assert!(!admission.was_crowded_out(&DataFusionError::Execution("other".into())));
     }
     Ok(())
@@ -123,13 +120,13 @@ async fn a_statement_with_side_effects_runs_once() -> Result<()> {
     let context = session(Some(&budget)).await?;
     let store = Arc::new(InMemory::new());
     context.register_object_store(ObjectStoreUrl::parse("memory://a")?.as_ref(), store);
-    context.sql("create table sums (n bigint, total bigint)").await?;
+    context.sql(&format!("create table medians as select * from ({MEDIANS}) limit 0")).await?;
     probe(&context, Volatility::Volatile, || Ok(()));
     for sql in [
-        format!("insert into sums {JOIN}"),
-        format!("explain analyze insert into sums {JOIN}"),
-        format!("copy ({JOIN}) to 'memory://a/sums.csv'"),
-        format!("{JOIN} where l.a <= (select max(probe(a)) from t)"),
+        format!("insert into medians {MEDIANS}"),
+        format!("explain analyze insert into medians {MEDIANS}"),
+        format!("copy ({MEDIANS}) to 'memory://a/medians.csv'"),
+        format!("{MEDIANS} where a <= (select max(probe(a)) from t)"),
     ] {
         let mut stream = budget.run(context.sql(&sql).await?);
         assert!(is_out_of_memory(&rows(&mut stream).await.unwrap_err()), "{sql}");
@@ -169,16 +166,19 @@ async fn other_errors_are_not_retried_and_a_hopeless_query_ends() -> Result<()> 
 }
 
 #[tokio::test]
-async fn a_plan_waits_for_admission_unless_it_buffers_nothing() -> Result<()> {
-    let budget = Budget::new(4 * MIB)?;
+async fn a_plan_waits_in_the_pools_queue_and_a_small_one_passes_it() -> Result<()> {
+    let budget = Budget::new(16 * MIB)?;
     let context = session(Some(&budget)).await?;
     let (sort, task) = (context.sql(SORT).await?.create_physical_plan().await?, context.task_ctx());
     let first = budget.admit("first", &sort, &task).await?;
+    let mut other = budget.manager().task("other").reservation("all");
+    other.grow(13 * MIB)?;
     let mut second = Box::pin(budget.admit("second", &sort, &task));
     assert!(poll!(&mut second).is_pending());
+    assert!(budget.manager().snapshot().to_string().contains("second"));
 
-    let scan = rows(&mut budget.run(context.sql("select id from t").await?)).await?;
-    assert_eq!(scan.num_rows(), 200_000);
+    let small = "select n % 2, count(*) from (values (1), (2), (3)) v(n) group by 1 order by 1";
+    assert_eq!(once(&budget, &context, small).await?.0, unbounded(small).await?);
     assert!(poll!(&mut second).is_pending());
     drop(first);
     drop(second.await?);

@@ -16,7 +16,7 @@ use ebbpool::MIB;
 use ebbpool_datafusion::Budget;
 use futures::TryStreamExt;
 
-use crate::support::{JOIN, answer, budget_session, collect, is_out_of_memory, unbounded};
+use crate::support::{MEDIANS, budget_session, collect, is_out_of_memory};
 
 #[cfg(not(feature = "datafusion-56"))]
 type Projection = Vec<usize>;
@@ -62,18 +62,16 @@ async fn register_foreign(context: &SessionContext) -> Result<Arc<Foreign>> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_table_is_scanned_once_unless_it_is_declared_repeatable() -> Result<()> {
-    let sql = format!("{JOIN} where l.id >= (select min(n) from hidden)");
+    let sql = format!("{MEDIANS} where id >= (select min(n) from hidden)");
     let budget = Budget::new(4 * MIB)?;
-    let context = budget_session(&budget, Default::default()).await?;
-    let table = register_foreign(&context).await?;
-    assert!(is_out_of_memory(&collect(&context, &sql).await.unwrap_err()));
-    assert_eq!(table.scans.load(Relaxed), 1);
-
-    let budget = budget.with_repeatable_table::<Foreign>();
-    let context = budget_session(&budget, Default::default()).await?;
-    let table = register_foreign(&context).await?;
-    assert_eq!(answer(&context, &sql).await?, unbounded(JOIN).await?);
-    assert!(table.scans.load(Relaxed) > 1);
+    for (budget, is_declared) in
+        [(budget.clone(), false), (budget.with_repeatable_table::<Foreign>(), true)]
+    {
+        let context = budget_session(&budget, Default::default()).await?;
+        let table = register_foreign(&context).await?;
+        assert!(is_out_of_memory(&collect(&context, &sql).await.unwrap_err()));
+        assert_eq!(table.scans.load(Relaxed) > 1, is_declared);
+    }
     Ok(())
 }
 

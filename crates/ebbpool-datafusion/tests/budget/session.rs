@@ -17,7 +17,7 @@ use crate::support::{
 };
 
 #[tokio::test(flavor = "multi_thread")]
-async fn create_table_as_is_fitted_and_run_again() -> Result<()> {
+async fn create_table_as_is_in_the_budget() -> Result<()> {
     let budget = Budget::new(4 * MIB)?;
     let context = budget_session(&budget, RuntimeEnvBuilder::new()).await?;
     collect(&context, &format!("create table sums as {JOIN}")).await?;
@@ -134,6 +134,6 @@ async fn a_sessions_plan_shows_its_operators_and_their_metrics() -> Result<()> {
     execute(Arc::clone(&plan), context.task_ctx()).await?;
     let metrics = plan.metrics().expect("it has metrics");
     assert!(metrics.spilled_bytes() > Some(0));
-    assert!(metrics.sum_by_name("attempts").is_some_and(|attempts| attempts.as_usize() > 1));
+    assert!(metrics.sum_by_name("attempts").is_some_and(|attempts| attempts.as_usize() == 1));
     Ok(())
 }

@@ -4,15 +4,19 @@ use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{RecordBatchStream, SessionStateBuilder};
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use ebbpool_datafusion::Budget;
+use futures::TryStreamExt;
 
 /// Its hash table takes more than 4 MiB and less than 16.
 pub(crate) const JOIN: &str =
     "select count(*), sum(l.a * r.b + l.b * r.a) from t l join t r on l.key = r.id";
+/// It keeps more than 8 MiB and less than 32, and can spill none of it.
+pub(crate) const MEDIANS: &str = "select median(id), median(key), median(a), median(b), \
+                                  median(id + key), median(a + b) from t";
 pub(crate) const SORT: &str = "select * from t order by a, key";
 
 fn state(runtime: RuntimeEnvBuilder) -> Result<SessionStateBuilder> {
@@ -68,6 +72,18 @@ pub(crate) fn probe(
 
 pub(crate) async fn collect(context: &SessionContext, sql: &str) -> Result<Vec<RecordBatch>> {
     context.sql(sql).await?.collect().await
+}
+
+/// The rows of `sql` in `budget`, with the bytes that it spilled. It has to take one attempt.
+pub(crate) async fn once(
+    budget: &Budget,
+    context: &SessionContext,
+    sql: &str,
+) -> Result<(RecordBatch, usize)> {
+    let mut stream = budget.run(context.sql(sql).await?);
+    let batches: Vec<_> = (&mut stream).try_collect().await?;
+    assert_eq!(stream.attempts(), 1, "{sql}");
+    Ok((concat_batches(&stream.schema(), &batches)?, stream.metrics().spilled_bytes().unwrap_or(0)))
 }
 
 pub(crate) fn is_out_of_memory(error: &DataFusionError) -> bool {

@@ -7,13 +7,11 @@ use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use ebbpool::SpillRequests;
 
-use super::buckets::{Buckets, Division, MOST_BUCKETS};
 use super::stock::Join;
+use crate::operators::buckets::{Buckets, FIRST_DIVISION};
 use crate::operators::memory::{Buffer, Memory};
 use crate::operators::rows::{Rows, compact, slices};
 use crate::operators::work::Work;
-
-pub(super) const FIRST_DIVISION: Division = Division { level: 0, count: MOST_BUCKETS };
 
 pub(super) struct Build {
     join: Join,

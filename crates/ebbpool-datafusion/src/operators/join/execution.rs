@@ -10,7 +10,7 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use ebbpool_sync::Mutex;
 use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use futures::{FutureExt, TryFutureExt};
 
 use super::build::Build;
 use super::ordered::{join_in_order, number};
@@ -19,9 +19,8 @@ use super::spilled::SpilledJoin;
 use super::stock::Join;
 use super::whole::WholeJoin;
 use crate::operators::disk::Spilled;
-use crate::operators::feed::{Output, forward, replay, stream_of};
+use crate::operators::feed::{Output, forward, replay};
 use crate::operators::memory::Memory;
-use crate::operators::rows::batch_of;
 use crate::operators::work::Work;
 
 const NAME: &str = "Join";
@@ -61,17 +60,10 @@ impl Executions {
         let (schema, left) = (planned.schema(), execution.join.input(JoinSide::Left));
         let own = || left.execute(work.partition, Arc::clone(&work.context));
         let build = execution.build.is_none().then(own).transpose()?;
-        let batches = work.stream(&schema, async move |work, mut out| match build {
+        Ok(work.stream(&schema, async move |work, mut out| match build {
             Some(build) => execution.with_own_build(work, [build, probe], &mut out).await,
             None => execution.with_shared_build(work, probe, &mut out).await,
-        });
-        // The joins of buckets may know of fewer nulls than the planned one.
-        let planned = Arc::clone(&schema);
-        let conform = move |batch: Result<RecordBatch>| {
-            let (_, columns, rows) = batch?.into_parts();
-            batch_of(&planned, columns, rows)
-        };
-        Ok(stream_of(&schema, batches.map(conform)))
+        }))
     }
 
     pub(in crate::operators) fn metrics(&self) -> MetricsSet {

@@ -7,7 +7,6 @@
 //! 4. Each pair of buckets is joined with the smaller one as the build side. A pair that does not
 //!    fit is divided again or, if that does not help, joined in blocks.
 
-mod buckets;
 mod build;
 mod execution;
 mod ordered;

@@ -10,9 +10,8 @@ use ebbpool::SpillRequests;
 use futures::lock::Mutex;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::buckets::Buckets;
-use super::build::FIRST_DIVISION;
 use super::stock::Join;
+use crate::operators::buckets::{Buckets, FIRST_DIVISION};
 use crate::operators::disk::Spilled;
 use crate::operators::feed::{Output, forward, stream_of};
 use crate::operators::memory::{Event, Memory, next_event};

@@ -8,8 +8,8 @@ use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::{StreamExt, TryStreamExt};
 
-use super::buckets::{Buckets, Division, MOST_BUCKETS};
 use super::stock::Join;
+use crate::operators::buckets::{Buckets, Division, MOST_BUCKETS};
 use crate::operators::disk::Spilled;
 use crate::operators::feed::{Output, forward, replay};
 use crate::operators::memory::Memory;

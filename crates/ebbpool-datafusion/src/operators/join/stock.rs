@@ -5,11 +5,12 @@ use std::sync::Arc;
 use datafusion::common::{JoinSide, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
 };
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
+use crate::operators::buckets::Keys;
 use crate::operators::feed::FeedExec;
 use crate::operators::work::Work;
 
@@ -25,16 +26,6 @@ pub(super) struct Join {
     pub(super) planned: Arc<dyn ExecutionPlan>,
     pub(super) kind: JoinType,
     pub(super) projection: Option<Vec<usize>>,
-}
-
-/// What decides the bucket of a row of one input.
-#[derive(Clone)]
-pub(super) struct Keys {
-    /// None, if any row may match any other.
-    pub(super) expressions: Vec<Arc<dyn PhysicalExpr>>,
-    pub(super) nulls_match: bool,
-    /// The input is the subquery of a `not in`.
-    pub(super) is_subquery: bool,
 }
 
 impl Join {

@@ -283,11 +283,8 @@ async fn a_query_gives_the_unlimited_rows_or_runs_out_of_memory() -> Result<()> 
     let total = seeds.end - seeds.start;
     if total >= SEEDS.end {
         let count = |outcome| counts.get(&outcome).copied().unwrap_or(0);
-        assert!(count(Outcome::Unsupported) + count(Outcome::OutOfMemory) < total / 2);
-        for outcome in [Outcome::OutOfMemory, Outcome::RightAfterSpilling, Outcome::RightAfterRerun]
-        {
-            assert!(count(outcome) > total / 40, "too few cases ended as {outcome:?}");
-        }
+        assert!(count(Outcome::Unsupported) + count(Outcome::OutOfMemory) < total / 4);
+        assert!(count(Outcome::RightAfterSpilling) > total / 10);
     }
     Ok(())
 }

@@ -131,11 +131,12 @@ impl Generator<'_> {
 
     fn subquery(&mut self) -> String {
         let (x, y, on) = (self.input("x"), self.input("y"), self.condition("x", "y"));
-        let test = match self.0.u8(..5) {
+        let test = match self.0.u8(..6) {
             0 => format!("exists (select 1 from {y} where {on})"),
             1 => format!("not exists (select 1 from {y} where {on})"),
             2 => format!("x.k in (select k from {y})"),
             3 => format!("x.k not in (select k from {y} where b < 700)"),
+            4 => format!("x.b not in (select a from {y} where x.j = y.j)"),
             _ => format!("x.a < (select max(a) from {y} where x.k = y.k)"),
         };
         // Beside an `or`, a subquery becomes a mark join.
@@ -154,6 +155,8 @@ impl Generator<'_> {
             "count(distinct k)",
             "count(distinct s)",
             "sum(distinct a)",
+            "count(distinct b) filter (where a > 10)",
+            "string_agg(distinct s, ',' order by s)",
             "median(b)",
             "bool_or(a > 25)",
             "bit_xor(b)",
@@ -224,13 +227,18 @@ impl Generator<'_> {
             "sum(a) over (P O rows between 3 preceding and 1 following)",
             "max(b) over (P)",
             "count(a) over (P O)",
+            "count(s) filter (where a > 10) over (P)",
+            "min(s) over (P O rows between unbounded preceding and unbounded following)",
+            "ntile(7) over (P O)",
+            "cume_dist() over (P order by a)",
+            "last_value(s) over (P O rows between 1 preceding and unbounded following)",
         ];
         let mut calls = self.some(&calls, 2);
         for call in &mut calls {
             let partition = self.pick(&["partition by x.k", "partition by x.j", ""]);
             *call = call.replace('O', &self.order("x.id")).replace('P', partition);
         }
-        format!("select id, {} from {}", named(&calls), self.input("x"))
+        format!("select id, k, {} from {}", named(&calls), self.input("x"))
     }
 
     /// Operators of their own, and those that an optimizer rule puts in the place of others.

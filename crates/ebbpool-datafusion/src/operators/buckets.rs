@@ -1,4 +1,6 @@
-//! Dividing one input of a join by the hash of its keys.
+//! Dividing rows among files by the hash of their keys.
+
+use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::buffer::NullBuffer;
@@ -7,23 +9,35 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::error::Result;
+use datafusion::physical_plan::PhysicalExpr;
 
-use super::stock::Keys;
-use crate::operators::disk::{Spilled, Writer};
-use crate::operators::memory::Memory;
-use crate::operators::rows::{Rows, compact, take};
-use crate::operators::work::Work;
+use super::disk::{Spilled, Writer};
+use super::memory::Memory;
+use super::rows::{Rows, compact, take};
+use super::work::Work;
 
 pub(super) const MOST_BUCKETS: usize = 32;
 /// More than this, for all buckets together, makes the writes no cheaper.
 const MOST_QUEUED_BYTES: u64 = 4 << 20;
 
-/// How both inputs are divided. Each level has its own hash, unlike that of any other operator.
+/// What decides the bucket of a row of one input.
+#[derive(Clone)]
+pub(super) struct Keys {
+    /// None, if any row may match any other.
+    pub(super) expressions: Vec<Arc<dyn PhysicalExpr>>,
+    pub(super) nulls_match: bool,
+    /// The input is the subquery of a `not in`.
+    pub(super) is_subquery: bool,
+}
+
+/// How rows are divided. Each level has its own hash, unlike that of any other operator.
 #[derive(Clone, Copy)]
 pub(super) struct Division {
     pub(super) level: u64,
     pub(super) count: usize,
 }
+
+pub(super) const FIRST_DIVISION: Division = Division { level: 0, count: MOST_BUCKETS };
 
 pub(super) struct Buckets {
     /// The rows of this many buckets, the first ones, are handed back and not written.
