@@ -5,15 +5,19 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
 use crate::wake;
 
 /// A thread adds to the total only when its own count has moved by this much.
 const BATCH: i64 = 256 << 10;
-/// The thread may hold a lock that the monitor needs, so it gives up if nothing is freed for this long.
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// A thread may hold a lock that the monitor needs. So it is only slowed down, to 25 MB/s, and goes
+/// on at once if nothing is freed for a while.
+const PAUSE_NANOS_PER_BYTE: u64 = 40;
+const LONGEST_STALL: Duration = Duration::from_millis(100);
+/// After this many polls with no word from the monitor nobody waits. A forked child has none.
+const MOST_UNANSWERED: u64 = 50_000;
 const PAUSE_POLL: Duration = Duration::from_micros(100);
 
 /// The bytes allocated less the bytes freed, but for each thread's latest batch.
@@ -22,6 +26,11 @@ static TOTAL: AtomicI64 = AtomicI64::new(0);
 static CEILING: AtomicI64 = AtomicI64::new(i64::MAX);
 /// The sizes of the allocations that are waiting. They are added before `TOTAL` and read after it.
 static ANNOUNCED: AtomicU64 = AtomicU64::new(0);
+/// The monitor is at work. What is freed meanwhile makes no room until it has measured again, since
+/// evicted blocks may leave their pages behind.
+static IS_MEASURING: AtomicBool = AtomicBool::new(false);
+static FREED_MEANWHILE: AtomicI64 = AtomicI64::new(0);
+static UNANSWERED: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// This thread's count: what is not in the total yet, and what is.
@@ -31,9 +40,9 @@ thread_local! {
 
 /// Wraps the global allocator, so that a process limit also holds against the fastest bursts.
 ///
-/// An allocation that would take the process close to its limit waits until caches have made room,
-/// or until nothing has been freed for 100 ms. None is ever refused. The counts also tell better
-/// which task has allocated. In a process without a limit, it only counts.
+/// An allocation that would take the process close to its limit waits until caches have made room.
+/// No thread is slowed to less than 25 MB/s, and no allocation is refused. The counts also tell
+/// better which task has allocated. In a process without a limit, it only counts.
 ///
 /// ```
 /// # use ebbpool_process::CountingAllocator;
@@ -101,27 +110,42 @@ fn count(bytes: i64) {
 fn send(bytes: i64) {
     UNSENT.set(0);
     SENT.set(SENT.get().wrapping_add(bytes));
-    let is_over = |more: i64| TOTAL.load(SeqCst).saturating_add(more) > CEILING.load(SeqCst);
-    if bytes < 0 || !is_over(bytes) || wake::is_shedding() {
+    let is_over = TOTAL.load(SeqCst).saturating_add(bytes) > CEILING.load(SeqCst);
+    if bytes < 0 && IS_MEASURING.load(SeqCst) {
+        CEILING.fetch_add(bytes, SeqCst);
+        FREED_MEANWHILE.fetch_sub(bytes, SeqCst);
+    }
+    if bytes < 0 || !is_over || wake::is_shedding() {
         TOTAL.fetch_add(bytes, SeqCst);
         return;
     }
     ANNOUNCED.fetch_add(bytes.unsigned_abs(), SeqCst);
     TOTAL.fetch_add(bytes, SeqCst);
-    let (mut least, mut fell) = (i64::MAX, Instant::now());
-    while is_over(0) {
-        let total = TOTAL.load(Relaxed);
+    pause(Duration::from_nanos(bytes.unsigned_abs().saturating_mul(PAUSE_NANOS_PER_BYTE)));
+    ANNOUNCED.fetch_sub(bytes.unsigned_abs(), SeqCst);
+}
+
+/// Waits for the total to be below the ceiling, for at most `longest`.
+fn pause(longest: Duration) {
+    let start = Instant::now();
+    let (mut least, mut fell) = (i64::MAX, start);
+    loop {
+        let total = TOTAL.load(SeqCst);
         if total < least {
             (least, fell) = (total, Instant::now());
-        } else if fell.elapsed() >= LONGEST_PAUSE {
-            // Nobody waits again until the monitor is heard from. In a forked child it never is.
+        }
+        if total <= CEILING.load(SeqCst)
+            || start.elapsed() > longest
+            || fell.elapsed() > LONGEST_STALL
+        {
+            return;
+        }
+        if UNANSWERED.fetch_add(1, Relaxed) > MOST_UNANSWERED {
             lift_ceiling();
-            break;
         }
         wake::wake();
         std::thread::sleep(PAUSE_POLL);
     }
-    ANNOUNCED.fetch_sub(bytes.unsigned_abs(), SeqCst);
 }
 
 /// The bytes that this thread has allocated less those that it has freed; 0 without the wrapper.
@@ -135,10 +159,14 @@ pub(crate) fn announced() -> u64 {
 
 /// Lets the process allocate as many more bytes as `measure` returns.
 pub(crate) fn allow(measure: impl FnOnce() -> u64) {
-    let by_others = TOTAL.load(SeqCst).wrapping_sub(SENT.get());
+    let before = TOTAL.load(SeqCst);
+    IS_MEASURING.store(true, SeqCst);
     let more = measure();
-    // What this thread has evicted meanwhile is part of `more` already.
-    CEILING.store(by_others.wrapping_add(SENT.get()).saturating_add_unsigned(more), SeqCst);
+    IS_MEASURING.store(false, SeqCst);
+    UNANSWERED.store(0, Relaxed);
+    // What has been freed meanwhile is part of `more`, as far as its pages have gone.
+    let kept = before.wrapping_sub(FREED_MEANWHILE.swap(0, SeqCst));
+    CEILING.store(kept.saturating_add_unsigned(more), SeqCst);
 }
 
 pub(crate) fn lift_ceiling() {
