@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use ebbpool::process::ProcessUsage;
 use ebbpool::{Pool, Task, TaskBuilder};
 use futures::future::{Either, select};
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -26,6 +27,9 @@ pub(crate) struct Traffic {
     pub(crate) batches: AtomicU64,
     /// Each plan has a clone until its first row. Such a plan advances by itself.
     pub(crate) starting: Arc<()>,
+    /// The same for the queries that are known to be large, and their queue.
+    large: Arc<()>,
+    next_large: Mutex<()>,
     /// Queries that run again take turns. Others do not wait for them.
     turn: Arc<Mutex<()>>,
 }
@@ -45,6 +49,19 @@ impl Traffic {
             }
         }
         task().build()
+    }
+
+    /// Waits until the process has `bytes` for each large query, this one included, or runs no other.
+    /// Each has buffers that it does not report, which would leave too little for them all.
+    pub(crate) async fn join_large(&self, pool: &Pool, bytes: u64) -> Arc<()> {
+        let _first = self.next_large.lock().await;
+        let has_room = || {
+            let count = Arc::strong_count(&self.large) as u64;
+            let room = |it: ProcessUsage| it.limit.saturating_sub(it.headroom + it.unreported);
+            count == 1 || pool.process_usage().is_none_or(|process| room(process) / count >= bytes)
+        };
+        self.wait(pool, has_room).await;
+        Arc::clone(&self.large)
     }
 
     /// Waits until no other query is running again, and the rest have given their memory back.

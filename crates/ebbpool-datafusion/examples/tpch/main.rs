@@ -19,11 +19,13 @@ mod queries;
 mod rig;
 mod store;
 
+use std::io::{Write, stdout};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use clap::Parser;
 use futures::future::try_join_all;
+use serde_json::json;
 
 use crate::options::Options;
 use crate::queries::Query;
@@ -33,6 +35,10 @@ use crate::rig::Rig;
 async fn main() -> Result<()> {
     let options = Options::parse();
     let queries = if options.queries.is_empty() { Query::all() } else { options.queries.clone() };
+    if options.print_sql {
+        let line = |query: &Query| json!({"query": query.name(), "sql": query.sql(options.scale)});
+        return Ok(queries.iter().try_for_each(|query| writeln!(stdout(), "{}", line(query)))?);
+    }
     let root = options.data.clone().unwrap_or_else(|| std::env::temp_dir().join("ebbpool-tpch"));
     let folder = root.join(format!("scale-{}", options.scale));
     if options.prepare {

@@ -40,6 +40,9 @@ pub(crate) struct Options {
     /// Only generate the tables, and the answers that are not published
     #[arg(long)]
     pub(crate) prepare: bool,
+    /// Only print the text of each query, as JSON
+    #[arg(long)]
+    pub(crate) print_sql: bool,
     /// Where the generated tables are kept [default: ebbpool-tpch in the temporary folder]
     #[arg(long, value_name = "FOLDER")]
     pub(crate) data: Option<PathBuf>,

@@ -23,7 +23,7 @@ mod window;
 mod work;
 
 pub(crate) use self::distinct::split_distinct;
-pub(crate) use self::estimate::{has_large_distinct, large_partitions};
+pub(crate) use self::estimate::{has_large_distinct, large_partitions, will_spill};
 pub(crate) use self::exec::planned;
 pub(crate) use self::memory::Grant;
 pub(crate) use self::rule::Spilling;

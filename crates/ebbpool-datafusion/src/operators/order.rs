@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -15,10 +16,16 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode};
 
+/// The order that `plan` claims. Some sources have it only among their equivalences.
+pub(super) fn claimed_order(plan: &dyn ExecutionPlan) -> Option<LexOrdering> {
+    plan.properties().equivalence_properties().output_ordering()
+}
+
 /// Whether the rows of `plan` are in some order, even by a column that has gone.
 pub(super) fn has_order(plan: &Arc<dyn ExecutionPlan>) -> bool {
     let mut inputs = plan.children().into_iter().zip(plan.maintains_input_order());
-    plan.output_ordering().is_some() || inputs.any(|(input, is_kept)| is_kept && has_order(input))
+    claimed_order(plan.as_ref()).is_some()
+        || inputs.any(|(input, is_kept)| is_kept && has_order(input))
 }
 
 /// Whether the order of an input of `operator` may matter, given whether that of its output may.

@@ -18,7 +18,7 @@ use super::estimate::{is_large_aggregate, is_large_sort};
 use super::exec::{Kind, SpillingExec};
 use super::frames::plain_types;
 use super::join::is_join;
-use super::order::{has_order, order_matters};
+use super::order::{claimed_order, has_order, order_matters};
 
 /// The last rule for a plan. It changes neither the partitions nor the order of any operator.
 #[derive(Debug)]
@@ -104,5 +104,5 @@ fn keeps_all_groups(aggregate: &AggregateExec) -> bool {
         && *aggregate.input_order_mode() == InputOrderMode::Linear
         && *aggregate.mode() != AggregateMode::PartialReduce
         && aggregate.limit_options().is_none()
-        && aggregate.properties().output_ordering().is_none()
+        && claimed_order(aggregate).is_none()
 }

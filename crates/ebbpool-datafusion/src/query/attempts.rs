@@ -19,7 +19,7 @@ use super::recovery::{economise, is_repeatable};
 use crate::admission::Admission;
 use crate::budget::Budget;
 use crate::joins::guard_joins;
-use crate::operators::{has_large_distinct, split_distinct};
+use crate::operators::{has_large_distinct, split_distinct, will_spill};
 use crate::refusal::{explain, refusal};
 use crate::store::ObjectVersions;
 use crate::traffic::wait_for_end;
@@ -27,6 +27,8 @@ use crate::watch::check_batches;
 
 /// A query whose objects are replaced this many times fails with that error.
 const MOST_REPLACEMENTS: usize = 3;
+/// What each partition of a query that spills should have of the process, reported or not.
+const LARGE_PARTITION_BYTES: u64 = 16 << 20;
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -81,6 +83,7 @@ impl Query {
         let mut context = self.versions.pin(context);
         let (mut turn, mut replacements) = (None, 0);
         loop {
+            let place = self.wait_if_large(&plan).await;
             let admission = self.budget.admit_repaired(&name, plan, &context).await?;
             let metrics = history.watch(admission.plan());
             let error = match first_rows(&admission).await {
@@ -105,9 +108,8 @@ impl Query {
                 return Err(error);
             }
             tracing::debug!(query = &*name, %error, "running again");
-            eprintln!("AGAIN {}", &error.to_string()); //DBG
             let failed = Arc::downgrade(&admission.pool);
-            drop((metrics, admission));
+            drop((metrics, admission, place));
             wait_for_end(&failed).await;
             history.count_attempt();
             if !is_replaced {
@@ -116,6 +118,15 @@ impl Query {
             }
             plan = self.plan().await?;
         }
+    }
+
+    async fn wait_if_large(&self, plan: &Arc<dyn ExecutionPlan>) -> Option<Arc<()>> {
+        let heap = self.budget.manager().heap();
+        let bytes = LARGE_PARTITION_BYTES * self.state.config().target_partitions() as u64;
+        if !will_spill(plan, heap.layout().execution) {
+            return None;
+        }
+        Some(self.budget.traffic.join_large(heap, bytes).await)
     }
 
     async fn wait_for_memory(&self) -> OwnedMutexGuard<()> {

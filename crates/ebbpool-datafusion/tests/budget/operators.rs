@@ -126,7 +126,7 @@ async fn large_limits_aggregations_and_windows() -> Result<()> {
         format!("select {distinct} from u"),
         format!("select sum(x), sum(y), sum(z) from (select {distinct} from u group by k)"),
         format!("select sum(id * x), min(y), max(s) from ({windows})"),
-        "select sum(id * x), max(s) from (select *, ntile(9) over (order by a, id) as x from u)"
+        "select sum(id * x), max(s) from (select *, ntile(9) over (order by id desc) as x from u where a < 600)"
             .into(),
         "select sum(id * x), max(s) from (select *, row_number() over (order by s) as x from u)"
             .into(),

@@ -9,7 +9,6 @@ use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 use futures::StreamExt;
 
@@ -17,6 +16,7 @@ use super::spilled::SpilledJoin;
 use super::stock::Join;
 use crate::operators::disk::Spilled;
 use crate::operators::feed::{Output, forward, stream_of};
+use crate::operators::order::claimed_order;
 use crate::operators::rows::batch_of;
 use crate::operators::sort::sort;
 
@@ -52,7 +52,7 @@ pub(super) async fn join_in_order(
     let mut order = vec![PhysicalSortExpr::new_default(Arc::new(Column::new(POSITION, position)))];
     if matches!(join.kind, JoinType::Inner | JoinType::Right) {
         // DataFusion takes the matches of one row to be in the order of the build side.
-        order.extend(join.input(JoinSide::Left).output_ordering().into_iter().flatten().cloned());
+        order.extend(claimed_order(join.input(JoinSide::Left).as_ref()).into_iter().flatten());
     }
     let order = LexOrdering::new(order).expect("it has the position");
 
