@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
+use datafusion::error::Result;
 use datafusion::execution::TaskContext;
+use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnv;
 
@@ -24,4 +26,11 @@ pub(crate) fn with_pool(
 ) -> Arc<TaskContext> {
     let runtime = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&context.runtime_env()) };
     Arc::new(copy(context).with_runtime(Arc::new(runtime)))
+}
+
+pub(crate) fn without_disk(context: &TaskContext) -> Result<Arc<TaskContext>> {
+    let disk_manager =
+        Arc::new(DiskManager::builder().with_mode(DiskManagerMode::Disabled).build()?);
+    let runtime = RuntimeEnv { disk_manager, ..RuntimeEnv::clone(&context.runtime_env()) };
+    Ok(Arc::new(copy(context).with_runtime(Arc::new(runtime))))
 }

@@ -9,7 +9,7 @@ use ebbpool::process::ProcessUsage;
 use ebbpool::{Pool, Task, TaskBuilder};
 use futures::future::{Either, select};
 use tokio::sync::{Mutex, OwnedMutexGuard};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::pool::{CROWD_PART, TaskPool};
 
@@ -65,8 +65,8 @@ impl Traffic {
     }
 
     /// Waits until no other query is running again, and the rest have given their memory back.
-    pub(crate) async fn take_turn(&self, pool: &Pool) -> OwnedMutexGuard<()> {
-        let turn = Arc::clone(&self.turn).lock_owned().await;
+    pub(crate) async fn take_turn(&self, pool: &Pool) -> Option<OwnedMutexGuard<()>> {
+        let turn = timeout(LONGEST_WAIT, Arc::clone(&self.turn).lock_owned()).await.ok();
         self.wait(pool, || pool.usage().execution <= pool.usage().budget / CROWD_PART).await;
         turn
     }

@@ -76,10 +76,24 @@ async fn the_static_planners_are_right_if_it_is_guarded_and_otherwise_refused() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_nested_loop_join_that_does_not_fit_says_so() -> Result<()> {
-    let join = "select l.id as x, r.id as y from (select * from t where id < 9000) l \
-                left join (select * from t where key < 9000) r on l.a + r.key < 9";
-    let refused = errors(SchedulerConfig::default(), 20_000, &[], &[join]).await?;
-    assert!(refused[0].contains("NestedLoopJoinLoad"), "{refused:?}");
+async fn hash_and_nested_loop_joins_that_are_far_larger_than_the_budget_finish() -> Result<()> {
+    // Without the sorted columns, whose shuffle readers would need most of this budget themselves.
+    let wide =
+        "(select key as id, key * 7 % 20011 as key, a, concat(repeat('-', 1000), a) as s from t)";
+    let sums = "l.id as x, length(l.s || r.s) + r.id as y";
+    let joins = [
+        format!("select {sums} from {wide} l join {wide} r on l.key = r.id"),
+        format!("select {sums} from {wide} l full join {wide} r on l.key = r.id + 9000"),
+        format!(
+            "select {sums} from {wide} l left join (select * from {wide} where id < 200) r on l.a + r.key < 500"
+        ),
+    ];
+    let joins = joins.each_ref().map(String::as_str);
+    for planner in
+        [&[][..], &[NO_BROADCAST], &[NO_BROADCAST, "datafusion.optimizer.prefer_hash_join = true"]]
+    {
+        let settings = [planner, &["datafusion.execution.batch_size = 32"]].concat();
+        assert_eq!(errors(SchedulerConfig::default(), 2 * MIB, &settings, &joins).await?, [""; 0]);
+    }
     Ok(())
 }

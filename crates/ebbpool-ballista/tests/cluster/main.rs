@@ -52,7 +52,7 @@ async fn joins_and_sorts_that_spill_give_the_answers_of_one_process() -> Result<
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_skewed_stage_spills_less_than_with_private_pools() -> Result<()> {
-    const TOTAL: u64 = 48 * MIB;
+    const TOTAL: u64 = 64 * MIB;
     // Nine rows in ten have one key, so one of the window's tasks sorts nearly all of them.
     let columns = "case when value % 10 = 0 then value else 1 end as key, \
                    value * 7919 % 400009 as a, value as b, -value as c";
@@ -88,8 +88,8 @@ async fn a_skewed_stage_spills_less_than_with_private_pools() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_scheduler_retries_a_task_that_is_crowded_out() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    write(folder.path(), "t", "value % 7 as a, value as b", 10_000).await?;
-    let budget = Budget::new(16 * MIB)?;
+    write(folder.path(), "t", "value as a, -value as b", 100_000).await?;
+    let budget = Budget::new(4 * MIB)?;
     let mut cluster = Cluster::start().await?;
     let memory = SharedMemory::new(budget.clone());
     cluster.add_executor(|config| memory.install(config)).await?;
@@ -97,8 +97,9 @@ async fn the_scheduler_retries_a_task_that_is_crowded_out() -> Result<()> {
     register(&remote, folder.path(), &["t"]).await?;
 
     let mut other = budget.manager().task("other").reservation("all");
-    other.grow(16 * MIB)?;
-    let error = answer(&remote, "select * from t order by a, b").await.unwrap_err().to_string();
+    other.grow(4 * MIB)?;
+    let error =
+        answer(&remote, "select median(a), median(b) from t").await.unwrap_err().to_string();
     assert!(error.contains("failed 4 times") && error.contains("Largest holders"), "{error}");
     Ok(())
 }

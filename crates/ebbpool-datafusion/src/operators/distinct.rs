@@ -15,10 +15,10 @@
 use std::collections::BTreeSet;
 
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
-use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams};
 use datafusion::logical_expr::{
     Aggregate, Expr, ExprSchemable, GroupingSet, LogicalPlan, LogicalPlanBuilder, ident, lit, when,
 };
@@ -32,13 +32,12 @@ const MOST_KEYS: usize = 63;
 /// A grouping set, as the places of its keys.
 type Set = BTreeSet<usize>;
 
-pub(crate) fn split_distinct(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(crate) fn split_distinct(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.transform_up_with_subqueries(|node| {
         let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
         let split = functions(aggregate)?.map(|functions| split(aggregate, functions));
         Ok(split.transpose()?.map_or(Transformed::no(node), Transformed::yes))
     })
-    .data()
 }
 
 /// The functions of `aggregate`, if it has a `distinct` and can be split.
@@ -68,7 +67,10 @@ fn functions(aggregate: &Aggregate) -> Result<Option<Vec<AggregateFunction>>> {
         keys += call.args.len() + 1;
         functions.push(function);
     }
-    let can_split = keys <= MOST_KEYS && functions.iter().any(|it| it.params.distinct);
+    let has_set = |call: &AggregateFunctionParams| {
+        call.distinct && call.args.iter().any(|it| !matches!(it, Expr::Literal(..)))
+    };
+    let can_split = keys <= MOST_KEYS && functions.iter().any(|it| has_set(&it.params));
     Ok(can_split.then_some(functions))
 }
 

@@ -63,7 +63,7 @@ impl SpillingExec {
                 input,
                 self.stock.downcast_ref::<SortExec>().expect(mismatch).expr().clone(),
             ),
-            Kind::Aggregate => aggregate(work, input, self.stock.downcast_ref().expect(mismatch))?,
+            Kind::Aggregate => aggregate(work, input, &self.stock)?,
             Kind::Frames => frames(&work, input, &self.stock)?,
             Kind::Window => window(work, input, self.stock.downcast_ref().expect(mismatch)),
         })

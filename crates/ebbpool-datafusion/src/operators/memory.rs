@@ -47,6 +47,15 @@ pub(super) trait Buffer {
 
     /// Moves some or all of the rows to disk.
     async fn spill(&mut self) -> Result<()>;
+
+    /// Pushes many batches, and lets other tasks run in between.
+    async fn push_all(&mut self, batches: impl IntoIterator<Item = RecordBatch>) -> Result<()> {
+        for batch in batches {
+            self.push(batch)?;
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
 }
 
 /// What an operator hears of while it waits for input.

@@ -5,20 +5,21 @@ use std::sync::Arc;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{
-    ExecutionPlan, ExecutionPlanProperties, InputOrderMode, replace_children_if_necessary,
+    ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary,
 };
 
+use super::aggregate::{has_reversed_states, keeps_all_groups};
 use super::estimate::{is_large_aggregate, is_large_sort};
 use super::exec::{Kind, SpillingExec};
 use super::frames::plain_types;
 use super::join::is_join;
-use super::order::{claimed_order, has_order, order_matters};
+use super::order::{has_order, order_matters};
 
 /// The last rule for a plan. It changes neither the partitions nor the order of any operator.
 #[derive(Debug)]
@@ -86,7 +87,7 @@ impl Spilling {
             (!is_sorted && is_large_sort(sort, self.limit)).then_some(Kind::Sort)
         } else if let Some(aggregate) = operator.downcast_ref::<AggregateExec>() {
             let is_large = keeps_all_groups(aggregate) && is_large_aggregate(aggregate, self.limit);
-            is_large.then_some(Kind::Aggregate)
+            (is_large || has_reversed_states(aggregate)).then_some(Kind::Aggregate)
         } else if is_join(operator) {
             let hash_join = operator.downcast_ref::<HashJoinExec>();
             let is_ordered = hash_join
@@ -96,13 +97,4 @@ impl Spilling {
             None
         })
     }
-}
-
-/// Whether it has a hash table of all its groups, and puts them out in no order.
-fn keeps_all_groups(aggregate: &AggregateExec) -> bool {
-    !aggregate.group_expr().is_empty()
-        && *aggregate.input_order_mode() == InputOrderMode::Linear
-        && *aggregate.mode() != AggregateMode::PartialReduce
-        && aggregate.limit_options().is_none()
-        && claimed_order(aggregate).is_none()
 }

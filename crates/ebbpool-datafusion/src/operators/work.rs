@@ -53,6 +53,10 @@ impl Work {
         self.context.session_config().batch_size()
     }
 
+    pub(super) fn read_bytes(&self) -> u64 {
+        self.grant.share.read_bytes()
+    }
+
     pub(super) fn can_spill(&self) -> bool {
         self.context.runtime_env().disk_manager.tmp_files_enabled()
     }

@@ -63,11 +63,15 @@ impl Query {
 
     pub(super) async fn plan(&self) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = self.state.query_planner();
-        let plan = planner.create_physical_plan(&self.logical, &self.state).await?;
-        if !has_large_distinct(&plan, self.budget.manager().heap().layout().execution) {
-            return Ok(plan);
+        let split = split_distinct(self.logical.clone())?;
+        // Only a physical plan has statistics, and to plan twice is to scan twice.
+        if split.transformed && is_repeatable(&self.logical, &self.budget.repeatable_tables)? {
+            let plan = planner.create_physical_plan(&self.logical, &self.state).await?;
+            if !has_large_distinct(&plan, self.budget.manager().heap().layout().execution) {
+                return Ok(plan);
+            }
         }
-        planner.create_physical_plan(&split_distinct(self.logical.clone())?, &self.state).await
+        planner.create_physical_plan(&split.data, &self.state).await
     }
 
     /// Makes attempts, the first with `plan`, until one has a first row or an end to show.
@@ -129,7 +133,7 @@ impl Query {
         Some(self.budget.traffic.join_large(heap, bytes).await)
     }
 
-    async fn wait_for_memory(&self) -> OwnedMutexGuard<()> {
+    async fn wait_for_memory(&self) -> Option<OwnedMutexGuard<()>> {
         let manager = self.budget.manager();
         let turn = self.budget.traffic.take_turn(manager.heap()).await;
         // What the others had not reported has gone too, and the budget should show it at once.

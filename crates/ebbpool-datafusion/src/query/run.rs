@@ -7,7 +7,8 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::dataframe::DataFrame;
 use datafusion::error::Result;
-use datafusion::execution::{RecordBatchStream, TaskContext};
+use datafusion::execution::{RecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
 use futures::{Stream, StreamExt};
 
@@ -31,16 +32,23 @@ impl Budget {
     ///
     /// The stream needs a Tokio runtime with its timer enabled.
     pub fn run(&self, query: DataFrame) -> QueryStream {
-        let schema = Arc::clone(query.schema().inner());
+        let (state, logical) = query.into_parts();
+        // The types of its columns are final only once it has been optimized.
+        let optimized = state.optimize(&logical);
+        let schema = Arc::clone(optimized.as_ref().unwrap_or(&logical).schema().inner());
         let history = History::default();
-        let start = self.clone().start(query, history.clone());
+        let start = self.clone().start(state, optimized, history.clone());
         QueryStream { schema, batches: rows(start), history }
     }
 
-    async fn start(self, query: DataFrame, history: History) -> Result<Batches> {
+    async fn start(
+        self,
+        state: SessionState,
+        logical: Result<LogicalPlan>,
+        history: History,
+    ) -> Result<Batches> {
         history.count_attempt();
-        let (state, logical) = query.into_parts();
-        let (logical, context) = (state.optimize(&logical)?, TaskContext::from(&state));
+        let (logical, context) = (logical?, TaskContext::from(&state));
         let planner = BudgetPlanner::strip(state.query_planner());
         let query = Query::new(self, state, planner, logical);
         let plan = query.plan().await?;

@@ -9,7 +9,7 @@ use std::iter;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use ebbpool::{Pool, Task};
+use ebbpool::{KIB, Pool, Task};
 use ebbpool_sync::Mutex;
 
 use super::tenant::{Account, Tenant, Totals};
@@ -128,6 +128,11 @@ impl Share {
             }
         };
         bytes.min(self.limit) / 2
+    }
+
+    /// How much of a spill file to read at once. A merge holds that much for each of its runs.
+    pub(crate) fn read_bytes(&self) -> u64 {
+        (self.limit() / 512).clamp(8 * KIB, 128 * KIB)
     }
 
     /// What its spilling operators hold.

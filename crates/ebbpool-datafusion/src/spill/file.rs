@@ -16,7 +16,7 @@ use tempfile::{NamedTempFile, TempPath};
 use super::quota::Quota;
 use crate::sharing::Share;
 
-/// What is read, and at least what is written, for each time that the file is opened.
+/// At least this is written for each time that the file is opened.
 const CHUNK_BYTES: usize = 128 << 10;
 
 /// A spill file that is open only during a read or a write.
@@ -82,7 +82,7 @@ impl SpillFile for ClosedFile {
 
     fn read_stream(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
         let next = async |(file, offset): (Arc<Contents>, u64)| {
-            let bytes = (file.length.load(Acquire) - offset).min(CHUNK_BYTES as u64);
+            let bytes = (file.length.load(Acquire) - offset).min(file.share.read_bytes());
             if bytes == 0 {
                 return io::Result::Ok(None);
             }

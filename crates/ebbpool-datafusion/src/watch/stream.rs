@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
@@ -21,6 +21,8 @@ use super::steps::{Step, Watch};
 use crate::operators::planned;
 
 const PAUSE: Duration = Duration::from_millis(1);
+/// A stream that is always ready yields after this long, so that small queries get a worker.
+const TIME_SLICE: Duration = Duration::from_millis(2);
 /// Copying a smaller batch needs no headroom of its own.
 const LARGE_BATCH: u64 = 8 * MIB;
 /// What a new accumulator may allocate. The set behind a `count(distinct)` of strings takes 12 KiB,
@@ -67,6 +69,8 @@ pub(super) struct Checked {
     next: Option<Option<RecordBatch>>,
     pause: Option<Pin<Box<Sleep>>>,
     has_large_batch: bool,
+    /// When it was first polled after it was last pending.
+    running_since: Option<Instant>,
 }
 
 impl Checked {
@@ -85,7 +89,22 @@ impl Checked {
             next: None,
             pause: None,
             has_large_batch: false,
+            running_since: None,
         }
+    }
+
+    fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<RecordBatch>>> {
+        if self.next.is_none() {
+            self.forget_batch();
+            ready!(self.poll_check(cx))?;
+            let next = ready!(self.batches.poll_next_unpin(cx)).transpose()?;
+            next.as_ref().map(|batch| self.expect(batch)).transpose()?;
+            self.next = Some(next);
+        }
+        // The end is checked too, since that is when most operators take their largest step.
+        ready!(self.poll_check(cx))?;
+        let batch = self.next.take().flatten();
+        Poll::Ready(batch.map(|batch| Ok(self.slice(batch))))
     }
 
     fn poll_check(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
@@ -140,17 +159,14 @@ impl Stream for Checked {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if self.next.is_none() {
-            self.forget_batch();
-            ready!(self.poll_check(cx))?;
-            let next = ready!(self.batches.poll_next_unpin(cx)).transpose()?;
-            next.as_ref().map(|batch| self.expect(batch)).transpose()?;
-            self.next = Some(next);
-        }
-        // The end is checked too, since that is when most operators take their largest step.
-        ready!(self.poll_check(cx))?;
-        let batch = self.next.take().flatten();
-        Poll::Ready(batch.map(|batch| Ok(self.slice(batch))))
+        let next = if self.running_since.get_or_insert_with(Instant::now).elapsed() < TIME_SLICE {
+            self.poll_batch(cx)
+        } else {
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        };
+        self.running_since.take_if(|_| next.is_pending());
+        next
     }
 }
 

@@ -96,3 +96,21 @@ async fn a_rerun_does_not_change_the_order_that_grouping_sets_see() -> Result<()
     assert_right_or_refused(answer(&context, sql).await, &unbounded(sql).await?);
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_aggregate_that_the_optimizer_has_reversed_keeps_its_order() -> Result<()> {
+    // In the second, one group is too large for its bucket.
+    for key in ["value % 1500", "case when value % 3 = 0 then value % 1500 end"] {
+        let sql = format!(
+            "select {key} as k, md5(array_to_string(array_agg(value order by value desc), '-')) \
+             from range(60000) group by k order by k"
+        );
+        let context = budget_session(&Budget::new(2 * MIB)?, Default::default()).await?;
+        context.sql("set datafusion.execution.batch_size = 256").await?;
+        context.sql("set datafusion.execution.target_partitions = 1").await?;
+        let actual = answer(&context, &sql).await;
+        assert!(actual.is_ok() || key.starts_with("case"), "{actual:?}");
+        assert_right_or_refused(actual, &unbounded(&sql).await?);
+    }
+    Ok(())
+}

@@ -134,6 +134,25 @@ async fn large_limits_aggregations_and_windows() -> Result<()> {
     .await
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn ordered_aggregates_keep_their_order_in_every_bucket() -> Result<()> {
+    let both_ways = "select key % 1500 as g, array_agg(id order by a desc, id desc) as x, \
+                     array_agg(b order by a, id) as y from t where id < 40000 group by g";
+    let agreeing = "select key % 900 as g, nth_value(id, 2 order by key) as x, \
+                    nth_value(id, 3 order by a, key) as y from t where a = 5 group by g";
+    let constants = "select count(distinct 1) as g, count(distinct 2) from t";
+    for (rows, partitions) in
+        [both_ways, agreeing, constants].into_iter().flat_map(|it| [(it, 1), (it, 3)])
+    {
+        let (context, sql) = (session(None).await?, format!("{rows} order by g"));
+        context.sql("set datafusion.execution.batch_size = 256").await?;
+        context.sql(&format!("set datafusion.execution.target_partitions = {partitions}")).await?;
+        let (rows, _) = once(&Budget::new(4 * MIB)?, &context, &sql).await?;
+        assert_eq!(rows, answer(&context, &sql).await?, "{sql}");
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn several_distincts_of_no_rows_are_still_one_row() -> Result<()> {
     let sql = "select count(distinct a), count(distinct b), count(*), sum(key) from t where key < a - 2000";

@@ -9,6 +9,7 @@ use ebbpool::{GIB, MIB};
 use ebbpool_datafusion::{Budget, Tenant};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
+use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 
 use crate::support::{
     JOIN, MEDIANS, SORT, is_out_of_memory, once, probe, session, unbounded, until,
@@ -72,15 +73,50 @@ async fn a_tenant_has_its_share_by_weight_however_many_queries_another_runs() ->
     let context = session(None).await?;
     let plan = context.sql(SORT).await?.create_physical_plan().await?;
     for (weight, spills) in [(1, true), (30, false)] {
-        // The join needs more than a quarter of the budget, and less than half.
+        // The join needs more than the first tenant's sort leaves of half the budget.
         let budget = Budget::new(40 * MIB)?;
         let (first, second) = (Tenant::new("first"), Tenant::new("second").weight(weight));
         let (first, second) = (budget.for_tenant(first), budget.for_tenant(second));
         let idle = first.admit("idle", &plan, &context.task_ctx()).await?;
-        let mut unread = first.run(context.sql("select a, key from t order by 1, 2").await?);
+        let mut unread = first.run(context.sql("select a, key, b from t order by 1, 2").await?);
         unread.try_next().await?;
         assert_eq!(once(&second, &context, JOIN).await?.1 > 0, spills, "weight {weight}");
         drop(idle);
     }
+    Ok(())
+}
+
+/// Counts one series.
+struct Series(Key, Arc<AtomicU64>);
+
+impl Recorder for Series {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
+        if *key == self.0 { Counter::from_arc(self.1.clone()) } else { Counter::noop() }
+    }
+
+    fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::noop()
+    }
+
+    fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
+        Histogram::noop()
+    }
+}
+
+#[tokio::test]
+async fn what_a_query_spills_is_counted_under_its_name_and_its_tenants() -> Result<()> {
+    let labels = &[("tenant", "sales"), ("query", "report")];
+    let series =
+        Series(Key::from_parts("ebbpool_query_spilled_bytes_total", labels), Arc::default());
+    let _on_this_thread = metrics::set_default_local_recorder(&series);
+    let budget = Budget::new(4 * MIB)?.for_tenant(Tenant::new("sales")).with_name("report");
+    let (_, spilled) = once(&budget, &session(None).await?, JOIN).await?;
+    assert!(spilled > 0 && series.1.load(SeqCst) == budget.snapshot().spilled);
     Ok(())
 }

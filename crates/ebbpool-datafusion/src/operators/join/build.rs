@@ -50,9 +50,9 @@ impl Build {
     }
 
     /// Sends the rows that [`take_kept`](Self::take_kept) returned to disk after all.
-    pub(super) fn give_up(&mut self, kept: RecordBatch, batch_rows: usize) -> Result<()> {
+    pub(super) async fn give_up(&mut self, kept: RecordBatch, batch_rows: usize) -> Result<()> {
         self.buckets.kept = 0;
-        slices(kept, batch_rows).try_for_each(|batch| self.push(batch))
+        self.push_all(slices(kept, batch_rows)).await
     }
 }
 
@@ -73,6 +73,7 @@ impl Buffer for Build {
 
     async fn spill(&mut self) -> Result<()> {
         self.buckets.kept = if self.keeps_some { self.buckets.kept / 2 } else { 0 };
-        self.rows.take().into_iter().try_for_each(|batch| self.push(batch))
+        let rows = self.rows.take();
+        self.push_all(rows).await
     }
 }

@@ -149,7 +149,7 @@ impl Execution {
             };
             probe = probe.join_kept(kept, requests, out, start).await?;
             if probe.was_asked {
-                build.give_up(rows, work.batch_rows())?;
+                build.give_up(rows, work.batch_rows()).await?;
             } else if !has_spilled {
                 return Ok(());
             }
