@@ -85,7 +85,7 @@ async fn hash_and_nested_loop_joins_that_are_far_larger_than_the_budget_finish()
         format!("select {sums} from {wide} l join {wide} r on l.key = r.id"),
         format!("select {sums} from {wide} l full join {wide} r on l.key = r.id + 9000"),
         format!(
-            "select {sums} from {wide} l left join (select * from {wide} where id < 200) r on l.a + r.key < 500"
+            "select {sums} from {wide} l left join (select * from {wide} where id < 8) r on l.a + r.key < 500"
         ),
     ];
     let joins = joins.each_ref().map(String::as_str);

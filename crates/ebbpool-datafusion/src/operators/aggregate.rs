@@ -9,7 +9,7 @@ use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, replace_children_if_necessary};
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
 use super::buckets::{Buckets, FIRST_DIVISION, Keys};
 use super::feed::{FeedExec, forward, replay};
@@ -29,7 +29,7 @@ const ENTRY_BYTES: u64 = 32;
 pub(super) fn keeps_all_groups(aggregate: &AggregateExec) -> bool {
     !(aggregate.group_expr().is_empty()
         || (is_ordered(aggregate) && aggregate.group_expr().has_grouping_set()))
-        && *aggregate.input_order_mode() == InputOrderMode::Linear
+        && !aggregate.maintains_input_order()[0]
         && *aggregate.mode() != AggregateMode::PartialReduce
         && aggregate.limit_options().is_none()
         && claimed_order(aggregate).is_none()

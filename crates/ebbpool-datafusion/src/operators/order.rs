@@ -14,7 +14,7 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 /// The order that `plan` claims. Some sources have it only among their equivalences.
 pub(super) fn claimed_order(plan: &dyn ExecutionPlan) -> Option<LexOrdering> {
@@ -31,7 +31,7 @@ pub(super) fn has_order(plan: &Arc<dyn ExecutionPlan>) -> bool {
 /// Whether the order of an input of `operator` may matter, given whether that of its output may.
 pub(super) fn order_matters(operator: &Arc<dyn ExecutionPlan>, input: usize, above: bool) -> bool {
     if let Some(aggregate) = operator.downcast_ref::<AggregateExec>() {
-        *aggregate.input_order_mode() != InputOrderMode::Linear
+        aggregate.maintains_input_order()[0]
             || aggregate.aggr_expr().iter().any(|function| !function.order_bys().is_empty())
     } else if let Some(sort) = operator.downcast_ref::<SortExec>() {
         // It skips whatever part of its work the input claims to have done.

@@ -13,6 +13,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::object_store::{Attributes, GetResult, GetResultPayload, ObjectMeta};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder};
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -59,6 +60,10 @@ impl SpillTurns {
     }
 
     pub(crate) fn forget(&self, _: &MemoryConsumer) {}
+}
+
+pub(crate) fn copy_not_in(from: &HashJoinExec, to: HashJoinExecBuilder) -> HashJoinExecBuilder {
+    to.with_null_aware(from.null_aware).with_null_aware_value_keys(from.null_aware_value_keys)
 }
 
 pub(crate) fn get_result(

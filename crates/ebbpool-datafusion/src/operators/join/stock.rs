@@ -7,12 +7,13 @@ use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
+    CrossJoinExec, HashJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode,
 };
 
 use crate::operators::buckets::Keys;
 use crate::operators::feed::FeedExec;
 use crate::operators::work::Work;
+use crate::version;
 
 pub(in crate::operators) fn is_join(operator: &Arc<dyn ExecutionPlan>) -> bool {
     operator.is::<HashJoinExec>()
@@ -102,8 +103,10 @@ impl Join {
         let (left, right) = (FeedExec::of(left), FeedExec::of(right));
         let (projection, swaps) = (self.projection.clone(), build == JoinSide::Right);
         let join = if let Some(join) = self.hash() {
-            let join = join.builder().reset_state().with_new_children(vec![left, right])?;
-            let join = join.with_type(self.kind).with_projection(projection);
+            // Not from its own builder, or the join of one bucket would fill in the dynamic filter.
+            let bare = HashJoinExecBuilder::new(left, right, join.on.clone(), self.kind);
+            let bare = bare.with_filter(join.filter.clone()).with_null_equality(join.null_equality);
+            let join = version::copy_not_in(join, bare).with_projection(projection);
             let join = join.with_partition_mode(PartitionMode::CollectLeft).build()?;
             if swaps { join.swap_inputs(PartitionMode::CollectLeft)? } else { Arc::new(join) }
         } else if let Some(join) = self.planned.downcast_ref::<NestedLoopJoinExec>() {

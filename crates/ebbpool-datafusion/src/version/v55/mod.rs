@@ -16,6 +16,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Volatility, WindowFunctionDefinition};
 use datafusion::object_store::{Attributes, GetResult, GetResultPayload, ObjectMeta};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder};
 
 pub(crate) use self::barrier::hidden_refusal;
 pub(crate) use self::nested_loop::refusal_for;
@@ -55,6 +56,11 @@ pub(crate) fn is_volatile(expression: &Expr) -> bool {
         _ => return expression.is_volatile_node(),
     };
     signature.volatility == Volatility::Volatile
+}
+
+/// Makes `to` a `not in` like `from`, if that is one.
+pub(crate) fn copy_not_in(from: &HashJoinExec, to: HashJoinExecBuilder) -> HashJoinExecBuilder {
+    to.with_null_aware(from.null_aware)
 }
 
 /// A response, whose fields depend on the version of `object_store`.
