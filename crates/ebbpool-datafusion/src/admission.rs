@@ -110,7 +110,7 @@ impl Budget {
         }
         let watch = self.watches.as_ref().map(|it| it.watch(&share.task, shape.hides_state));
         if let Some(watch) = watch.clone() {
-            plan = insert_checks(plan, &watch)?;
+            plan = insert_checks(plan, &watch, config.batch_size(), share.limit())?;
             runtime.memory_pool = Arc::new(WatchedPool { inner: runtime.memory_pool, watch });
         }
         let context =

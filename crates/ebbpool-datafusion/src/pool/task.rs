@@ -17,6 +17,8 @@ use crate::version::{self, SpillTurns};
 pub(crate) const CROWD_PART: u64 = 32;
 /// A consumer that could free no more than this part of the budget gains nothing from a refusal.
 const NEGLIGIBLE_PART: u64 = 16;
+/// One that needs no more than this part of its query's share is not refused for what others hold.
+const TINY_PART: u64 = 64;
 
 thread_local! {
     /// The budget in which this thread last opened a reservation.
@@ -150,8 +152,9 @@ impl TaskPool {
         let could_free = if asker.consumer().can_spill() { asker.size() as u64 } else { 0 };
         self.share.as_ref().is_some_and(|share| {
             let held = self.task.held().saturating_sub(share.buffered());
+            let is_tiny = (asker.size() as u64).saturating_add(bytes) <= share.fair() / TINY_PART;
             could_free <= share.limit() / NEGLIGIBLE_PART
-                && held.saturating_add(bytes) <= share.fair() / 2
+                && (is_tiny || held.saturating_add(bytes) <= share.fair() / 2)
         })
     }
 }

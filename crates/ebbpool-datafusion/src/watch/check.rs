@@ -11,8 +11,9 @@ use datafusion::physical_plan::{
     replace_children_if_necessary,
 };
 
+use super::backlog::Backlog;
 use super::steps::Watch;
-use super::stream::{Checked, Reader};
+use super::stream::{Checked, Place, Reader};
 
 /// These hand each batch on as it comes, so the check below them is enough.
 const PASSING: [&str; 7] = [
@@ -25,12 +26,15 @@ const PASSING: [&str; 7] = [
     "UnionExec",
 ];
 
-/// Puts a check below each operator of `plan` that needs one. Its root stays the root.
+/// Puts a check below each operator of `plan` that needs one. Its root stays the root. `limit` is
+/// the most memory that the plan could have.
 pub(crate) fn insert_checks(
     plan: Arc<dyn ExecutionPlan>,
     watch: &Arc<Watch>,
+    batch_rows: usize,
+    limit: u64,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    insert_below(plan, &Arc::downgrade(watch), &mut 0)
+    Inserter { watch: Arc::downgrade(watch), batch_rows, limit, count: 0 }.below(plan, None)
 }
 
 /// Checks the batches of a plan's root.
@@ -38,26 +42,40 @@ pub(crate) fn check_batches(
     batches: SendableRecordBatchStream,
     watch: &Arc<Watch>,
 ) -> SendableRecordBatchStream {
-    Box::pin(Checked::new(batches, Arc::clone(watch), (0, 0), Reader::Outside))
+    let place = Place { number: 0, reader: Reader::Outside, from: None };
+    Box::pin(Checked::new(batches, Arc::clone(watch), place, 0))
 }
 
-/// `number` is that of `operator`, and is left at that of the last operator below it.
-fn insert_below(
-    operator: Arc<dyn ExecutionPlan>,
-    watch: &Weak<Watch>,
-    number: &mut usize,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let reader = Reader::of(&operator);
-    let inputs = operator.children().into_iter().map(|input| {
-        *number += 1;
-        let (own, input) = (*number, insert_below(Arc::clone(input), watch, number)?);
-        if matches!(reader, Reader::Operator) && PASSING.contains(&input.name()) {
-            return Ok(input);
-        }
-        Ok(Arc::new(MemoryCheckExec { input, watch: watch.clone(), number: own, reader }) as _)
-    });
-    let inputs = inputs.collect::<Result<_>>()?;
-    replace_children_if_necessary(operator, inputs)
+struct Inserter {
+    watch: Weak<Watch>,
+    batch_rows: usize,
+    limit: u64,
+    /// The operators so far.
+    count: usize,
+}
+
+impl Inserter {
+    /// `backlog` is that of `operator`, if it is a repartition.
+    fn below(
+        &mut self,
+        operator: Arc<dyn ExecutionPlan>,
+        backlog: Option<Arc<Backlog>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let reader = backlog.map_or_else(|| Reader::of(&operator), Reader::Repartition);
+        let inputs = operator.children().into_iter().map(|input| {
+            self.count += 1;
+            let backlog = |it| Arc::new(Backlog::new(it, self.batch_rows, self.limit));
+            let (from, reader) = (input.downcast_ref().map(backlog), reader.clone());
+            let place = Place { number: self.count, reader, from };
+            let input = self.below(Arc::clone(input), place.from.clone())?;
+            if matches!(place.reader, Reader::Operator) && PASSING.contains(&input.name()) {
+                return Ok(input);
+            }
+            Ok(Arc::new(MemoryCheckExec { input, watch: self.watch.clone(), place }) as _)
+        });
+        let inputs = inputs.collect::<Result<_>>()?;
+        replace_children_if_necessary(operator, inputs)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -65,9 +83,7 @@ struct MemoryCheckExec {
     input: Arc<dyn ExecutionPlan>,
     /// Weak, since a plan may be kept for its metrics, and its task should end with its streams.
     watch: Weak<Watch>,
-    /// That of `input` in the plan.
-    number: usize,
-    reader: Reader,
+    place: Place,
 }
 
 impl ExecutionPlan for MemoryCheckExec {
@@ -104,7 +120,7 @@ impl ExecutionPlan for MemoryCheckExec {
     fn execute(&self, part: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let batches = self.input.execute(part, context)?;
         let Some(watch) = self.watch.upgrade() else { return Ok(batches) };
-        Ok(Box::pin(Checked::new(batches, watch, (self.number, part), self.reader)))
+        Ok(Box::pin(Checked::new(batches, watch, self.place.clone(), part)))
     }
 }
 

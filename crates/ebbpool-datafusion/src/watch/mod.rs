@@ -4,6 +4,7 @@
 //! cannot be stopped, so a plan keeps headroom for its largest next steps, and is checked between
 //! batches. If that headroom is not to be had, the operator spills or the query fails.
 
+mod backlog;
 mod check;
 mod pool;
 mod steps;

@@ -140,9 +140,13 @@ impl Watch {
         (before, after)
     }
 
+    pub(super) fn is_alone(&self) -> bool {
+        self.watches.running.load(Relaxed) == 1
+    }
+
     pub(super) fn note_refusal(&self) {
         let process = self.watches.monitor.usage();
-        if process.used > process.limit / 2 && self.watches.running.load(Relaxed) > 1 {
+        if process.used > process.limit / 2 && !self.is_alone() {
             self.crowded.store(true, Relaxed);
         }
     }

@@ -17,11 +17,12 @@ use ebbpool::{KIB, MIB};
 use futures::{Stream, StreamExt};
 use tokio::time::{Sleep, sleep};
 
+use super::backlog::{Backlog, Progress};
 use super::steps::{Step, Watch};
 use crate::operators::planned;
 
 const PAUSE: Duration = Duration::from_millis(1);
-/// A stream that is always ready yields after this long, so that small queries get a worker.
+/// A stream that is always ready yields after this long beside other plans, so that they get a worker.
 const TIME_SLICE: Duration = Duration::from_millis(2);
 /// Copying a smaller batch needs no headroom of its own.
 const LARGE_BATCH: u64 = 8 * MIB;
@@ -30,10 +31,21 @@ const LARGE_BATCH: u64 = 8 * MIB;
 const ACCUMULATOR_BYTES: u64 = 32 * KIB;
 const SMALLEST_SLICE_ROWS: u64 = 32;
 
+/// Where in a plan a check is.
+#[derive(Debug, Clone)]
+pub(super) struct Place {
+    /// That of the operator whose batches it checks.
+    pub(super) number: usize,
+    pub(super) reader: Reader,
+    /// The backlog of that operator, if it is a repartition.
+    pub(super) from: Option<Arc<Backlog>>,
+}
+
 /// What becomes of the batches that pass a check.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(super) enum Reader {
     Operator,
+    Repartition(Arc<Backlog>),
     /// An aggregation that makes this many accumulators for each new group.
     Accumulators(u64),
     /// They leave the plan, and may be kept.
@@ -62,9 +74,9 @@ pub(super) struct Checked {
     /// Declared first, so that its memory is free by the time that the task ends.
     batches: SendableRecordBatchStream,
     watch: Arc<Watch>,
-    number: usize,
+    place: Place,
     partition: usize,
-    reader: Reader,
+    progress: Progress,
     /// What has come from the operator, and has not been handed on yet.
     next: Option<Option<RecordBatch>>,
     pause: Option<Pin<Box<Sleep>>>,
@@ -77,15 +89,15 @@ impl Checked {
     pub(super) fn new(
         batches: SendableRecordBatchStream,
         watch: Arc<Watch>,
-        (number, partition): (usize, usize),
-        reader: Reader,
+        place: Place,
+        partition: usize,
     ) -> Self {
         Self {
             batches,
             watch,
-            number,
+            place,
             partition,
-            reader,
+            progress: None,
             next: None,
             pause: None,
             has_large_batch: false,
@@ -108,7 +120,7 @@ impl Checked {
     }
 
     fn poll_check(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        while self.watch.check()? {
+        while self.watch.check()? || self.is_ahead() {
             ready!(self.pause.get_or_insert_with(|| Box::pin(sleep(PAUSE))).as_mut().poll(cx));
             self.pause = None;
         }
@@ -116,18 +128,28 @@ impl Checked {
         Poll::Ready(Ok(()))
     }
 
+    fn is_ahead(&mut self) -> bool {
+        matches!(&self.place.reader, Reader::Repartition(it) if it.is_full(&mut self.progress))
+    }
+
     /// Gets headroom for what the reader will do with `batch`.
     fn expect(&mut self, batch: &RecordBatch) -> Result<()> {
-        let Self { watch, number, partition, has_large_batch, .. } = self;
+        let Self {
+            watch, place: Place { number, reader, from }, partition, has_large_batch, ..
+        } = self;
+        from.iter().for_each(|backlog| backlog.leave(batch.num_rows()));
+        if let Reader::Repartition(backlog) = reader {
+            backlog.enter(batch.num_rows());
+        }
         let held = batch.get_array_memory_size() as u64;
-        match self.reader {
+        match reader {
             Reader::Outside => {
                 watch.explain(held);
                 Ok(())
             }
             Reader::Accumulators(_) => Ok(()),
-            Reader::Operator if held < LARGE_BATCH => Ok(()),
-            Reader::Operator => {
+            _ if held < LARGE_BATCH => Ok(()),
+            _ => {
                 *has_large_batch = true;
                 let copy = copy_bytes(batch);
                 watch.resize(Step::Batch(*number, *partition), |_| copy)
@@ -137,7 +159,7 @@ impl Checked {
 
     /// As much of `batch` as the reader can take in one step. The rest comes next.
     fn slice(&mut self, batch: RecordBatch) -> RecordBatch {
-        let Reader::Accumulators(count) = self.reader else { return batch };
+        let Reader::Accumulators(count) = self.place.reader else { return batch };
         let rows =
             (self.watch.room_for_step() / (count * ACCUMULATOR_BYTES)).max(SMALLEST_SLICE_ROWS);
         if batch.num_rows() as u64 <= rows {
@@ -150,7 +172,7 @@ impl Checked {
 
     fn forget_batch(&mut self) {
         if std::mem::take(&mut self.has_large_batch) {
-            self.watch.clear(Step::Batch(self.number, self.partition));
+            self.watch.clear(Step::Batch(self.place.number, self.partition));
         }
     }
 }
@@ -159,7 +181,8 @@ impl Stream for Checked {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let next = if self.running_since.get_or_insert_with(Instant::now).elapsed() < TIME_SLICE {
+        let running_for = self.running_since.get_or_insert_with(Instant::now).elapsed();
+        let next = if running_for < TIME_SLICE || self.watch.is_alone() {
             self.poll_batch(cx)
         } else {
             cx.waker().wake_by_ref();

@@ -258,3 +258,21 @@ async fn an_admitted_plan_shows_what_stands_in_for_its_operators() -> Result<()>
     assert_eq!(execute(admission.plan(), admission.context()).await?, [unbounded(JOIN).await?]);
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_partitions_of_a_plan_can_be_read_one_after_another() -> Result<()> {
+    let (budget, context) = (Budget::new(8 * MIB)?, session(None).await?);
+    context.sql("set datafusion.execution.batch_size = 256").await?;
+    let plan = context.sql("select l.a from t l join t r on l.key = r.id where r.a < 2000").await?;
+    let plan = plan.create_physical_plan().await?;
+    let admission = budget.admit("plan", &plan, &context.task_ctx()).await?;
+    let mut rows = 0;
+    for partition in 0..plan.properties().partitioning.partition_count() {
+        let mut batches = admission.plan().execute(partition, admission.context())?;
+        while let Some(batch) = batches.try_next().await? {
+            rows += batch.num_rows();
+        }
+    }
+    assert_eq!(rows, 199_997);
+    Ok(())
+}
