@@ -27,12 +27,9 @@ const ENTRY_BYTES: u64 = 32;
 
 /// Whether it has a hash table of all its groups, which can be made and put out in any order.
 pub(super) fn keeps_all_groups(aggregate: &AggregateExec) -> bool {
-    !(aggregate.group_expr().is_empty()
-        || (is_ordered(aggregate) && aggregate.group_expr().has_grouping_set()))
-        && !aggregate.maintains_input_order()[0]
-        && *aggregate.mode() != AggregateMode::PartialReduce
-        && aggregate.limit_options().is_none()
-        && claimed_order(aggregate).is_none()
+    let groups = aggregate.group_expr();
+    let has_ordered_sets = is_ordered(aggregate) && groups.has_grouping_set();
+    !(groups.is_empty() || has_ordered_sets || aggregate.maintains_input_order()[0])
 }
 
 /// Whether the optimizer has reversed an ordered function of an aggregation in one stage. DataFusion

@@ -25,6 +25,9 @@ use crate::operators::work::Work;
 
 const NAME: &str = "Join";
 
+/// A shared build side, which whichever partition polls it goes on reading.
+type PendingBuild = Shared<BoxFuture<'static, Result<Arc<SharedBuild>, Arc<DataFusionError>>>>;
+
 /// Hands each partition of a join what it shares with the others.
 #[derive(Default)]
 pub(in crate::operators) struct Executions {
@@ -40,7 +43,7 @@ struct Execution {
     keeps_order: bool,
     whole: Arc<WholeJoin>,
     /// `None` if each partition has a build side of its own.
-    build: Option<Shared<BoxFuture<'static, Result<Arc<SharedBuild>, Arc<DataFusionError>>>>>,
+    build: Option<PendingBuild>,
 }
 
 enum SharedBuild {
