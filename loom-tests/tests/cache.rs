@@ -375,3 +375,16 @@ fn an_unpin_in_one_of_two_caches_is_never_overlooked() {
         race_an_unpin(pool, cache.peek(&0));
     });
 }
+
+#[test]
+fn a_reader_never_sees_the_block_that_takes_the_slot_of_its_own() {
+    model(3, nothing_protected(), |pool| {
+        let cache = cache_of(pool, 1, BUDGET);
+        let read = |cache: &mut Values| [0, 1].map(|key| cache.peek(&key).map(|it| it.read()));
+        let reader = spawn(cache.clone(), read);
+        let is_stored = cache.insert_weighted(1, Value::new(1), BUDGET).is_ok();
+        let ([old, new], _) = reader.join().unwrap();
+        assert!(matches!((old, new), (None | Some(0), None | Some(1))));
+        assert_eq!((cache.contains(&0), cache.contains(&1)), (!is_stored, is_stored));
+    });
+}

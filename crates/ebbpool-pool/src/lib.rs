@@ -52,8 +52,8 @@ mod engine;
 mod api;
 
 pub use api::{
-    Account, DEFAULT_DEADLINE, Pool, PoolBuilder, PoolControl, Reservation, Spill, SpillGuard,
-    SpillRequest, SpillRequests, Spillable, Task, TaskBuilder, Within,
+    Account, DEFAULT_DEADLINE, Exchange, Pool, PoolBuilder, PoolControl, Reservation, Spill,
+    SpillGuard, SpillRequest, SpillRequests, Spillable, Task, TaskBuilder, Within,
 };
 pub use error::{BoxError, Error, ErrorKind, Overrun};
 pub use hook::Job;

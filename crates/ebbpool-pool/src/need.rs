@@ -303,6 +303,11 @@ impl Need {
         self.grant().is_some() || self.eviction() > 0
     }
 
+    /// Whether free bytes and eviction cover all that it asks for.
+    pub(crate) fn is_met_in_full(&self) -> bool {
+        self.most == self.asked && self.excess == 0 && i128::from(self.asked) <= self.obtainable()
+    }
+
     /// What tasks have to give back: its own if it is over its cap, and otherwise any.
     pub(crate) fn shortfall(&self) -> u64 {
         // An `acquire` evicts for all that it asks or not at all, so it cannot count on a part.

@@ -68,8 +68,9 @@ pub use ebbpool_eviction::{
 pub use ebbpool_policy::{Claim, Elastic, Layout, Load, Policy, Static, Terms, Unified};
 #[doc(inline)]
 pub use ebbpool_pool::{
-    Account, BoxError, Demand, Error, ErrorKind, MAX_BUDGET, Mode, Pool, Purpose, Reclaim,
-    Reservation, Snapshot, Spill, SpillGuard, SpillRequests, Spillable, Task, TaskBuilder, Usage,
+    Account, BoxError, Demand, Error, ErrorKind, Exchange, MAX_BUDGET, Mode, Pool, Purpose,
+    Reclaim, Reservation, Snapshot, Spill, SpillGuard, SpillRequests, Spillable, Task, TaskBuilder,
+    Usage,
 };
 
 pub use self::buffer::{Buffer, BufferError};

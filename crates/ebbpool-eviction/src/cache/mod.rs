@@ -257,6 +257,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         weight: u64,
         precondition: Precondition,
     ) -> Result<bool, InsertError<V>> {
+        let Some(block) = self.store.exchange(block, weight, &self.terms) else { return Ok(true) };
         let mut charge = Charge::new(&*self.store.account, Purpose::Block);
         self.store.insert(block, (weight, self.terms), precondition, &mut charge)
     }

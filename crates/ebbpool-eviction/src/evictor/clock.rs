@@ -68,6 +68,10 @@ impl Evictor for Clock {
         self.ring.remove(BlockId::new(entry(block)));
     }
 
+    fn swap(&mut self, block: BlockId, _: BlockInfo) {
+        self.touch(block);
+    }
+
     fn propose(&mut self, offer: &mut dyn FnMut(BlockId) -> ControlFlow<()>) {
         let mut entry = self.link(HAND).ahead;
         while entry != HAND && offer(BlockId::new(entry - 1)).is_continue() {

@@ -122,6 +122,13 @@ pub trait Evictor: Send + 'static {
     /// Stops tracking `block`, which is tracked.
     fn remove(&mut self, block: BlockId, why: Departure);
 
+    /// Evicts `block`, and starts tracking a new block that has its id. The cache may call this in
+    /// place of [`remove`](Self::remove) and [`insert`](Self::insert).
+    fn swap(&mut self, block: BlockId, info: BlockInfo) {
+        self.remove(block, Departure::Evicted);
+        self.insert(block, info);
+    }
+
     /// Offers victims, best first, until `offer` breaks or every tracked block has been offered.
     ///
     /// Only tracked blocks may be offered, and none twice in one call. Proposing removes nothing:
@@ -175,6 +182,10 @@ impl Evictor for Box<dyn Evictor> {
 
     fn remove(&mut self, block: BlockId, why: Departure) {
         (**self).remove(block, why);
+    }
+
+    fn swap(&mut self, block: BlockId, info: BlockInfo) {
+        (**self).swap(block, info);
     }
 
     fn propose(&mut self, offer: &mut dyn FnMut(BlockId) -> ControlFlow<()>) {

@@ -102,13 +102,19 @@ impl Order {
         let weight = header.weight();
         let entry = Entry { place: Place::Nowhere, backing, generation: self.generation };
         self.entries.insert(block, entry, dataset, weight);
-        self.note_use(block);
-        self.blocks += 1;
-        self.weightless += u64::from(weight == 0);
-        self.bytes += weight;
-        let inserted = &mut self.last_refusal.gains.inserted_bytes;
-        *inserted = inserted.wrapping_add(weight);
+        self.count_in(block, weight);
         self.track(block, header);
+    }
+
+    /// Evicts a tracked block of `weight`, and inserts the one that has its id now. Neither has a
+    /// dataset, a lifetime or a copy on disk.
+    #[inline(always)]
+    pub(crate) fn swap(&mut self, block: BlockId, weight: u64, info: BlockInfo) {
+        self.version += 1;
+        self.count_out(weight);
+        self.count_in(block, info.weight);
+        self.entries.list[block].generation = self.generation;
+        self.call_evictor(|evictor| evictor.swap(block, info));
     }
 
     /// Names the present moment, for [`touch_all`](Self::touch_all).
@@ -195,9 +201,7 @@ impl Order {
 
     #[inline(always)]
     pub(crate) fn remove(&mut self, block: BlockId, weight: u64, why: Departure) {
-        self.blocks -= 1;
-        self.weightless -= u64::from(weight == 0);
-        self.bytes -= weight;
+        self.count_out(weight);
         self.untrack(block, Place::Nowhere, why);
         self.entries.remove(block, weight);
         self.deadlines.remove(block);
@@ -220,6 +224,23 @@ impl Order {
         self.entries.rename(from, to);
         self.deadlines.rename(from, to);
         true
+    }
+
+    #[inline(always)]
+    fn count_in(&mut self, block: BlockId, weight: u64) {
+        self.note_use(block);
+        self.blocks += 1;
+        self.weightless += u64::from(weight == 0);
+        self.bytes += weight;
+        let inserted = &mut self.last_refusal.gains.inserted_bytes;
+        *inserted = inserted.wrapping_add(weight);
+    }
+
+    #[inline(always)]
+    fn count_out(&mut self, weight: u64) {
+        self.blocks -= 1;
+        self.weightless -= u64::from(weight == 0);
+        self.bytes -= weight;
     }
 
     #[inline]
@@ -267,7 +288,7 @@ impl Order {
     }
 
     /// If the evictor panics, one that matches `entries` takes its place, and the result is the default.
-    #[inline]
+    #[inline(always)]
     fn call_evictor<R: Default>(&mut self, call: impl FnOnce(&mut dyn Evictor) -> R) -> R {
         contain(|| call(&mut *self.evictor)).unwrap_or_else(|| {
             self.replace_evictor();

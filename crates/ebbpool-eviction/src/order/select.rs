@@ -141,6 +141,38 @@ impl Order {
         }
     }
 
+    /// Freezes the victim that [`select`](Self::select) would, if one block covers `bytes` and finding
+    /// it takes no search. Returns its weight too.
+    #[inline(always)]
+    pub(crate) fn sole_victim<K, V>(
+        &mut self,
+        (table, ids): (&Table<K, V>, &Ids),
+        bytes: u64,
+    ) -> Option<(Frozen, u64)> {
+        if self.parked.has_queued() {
+            return None;
+        }
+        for _ in 0..TOLERATED_SKIPS {
+            let mut first = None;
+            let mut offer = |block| {
+                first.get_or_insert(block);
+                Break(())
+            };
+            self.call_evictor(|evictor| evictor.propose(&mut offer));
+            let block = first.filter(|&block| self.entries.place(block) == Place::Tracked)?;
+            let weight = table.header(ids, block).weight();
+            if weight < bytes {
+                return None;
+            }
+            match table.freeze(ids, block, self.defers_hits) {
+                Ok(frozen) => return Some((frozen, weight)),
+                Err(Busy::Hit) => self.touch(block, (table, ids)),
+                Err(Busy::Pinned) => return None,
+            }
+        }
+        None
+    }
+
     /// The most that a search for `request` could find, as far as is known without one.
     #[inline]
     pub(crate) fn limit(&self, request: &Request) -> u64 {

@@ -22,8 +22,8 @@ enum Victim<K, V> {
 /// The cache, as one of its own inserts may evict from it.
 pub(crate) struct Evicting<'a, K, V> {
     store: &'a Store<K, V>,
-    /// Inserts back off from a busy lock; running work does not.
-    manner: Manner,
+    /// Whether a block is about to be stored, for which the tables are kept.
+    is_for_write: bool,
     dataset: Option<u64>,
     replaced: Option<BlockId>,
 }
@@ -47,7 +47,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         dataset: Option<u64>,
         replaced: Option<BlockId>,
     ) -> Evicting<'_, K, V> {
-        Evicting { store: self, manner: Manner::BackingOff, dataset, replaced }
+        Evicting { store: self, is_for_write: true, dataset, replaced }
     }
 
     #[inline]
@@ -56,7 +56,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     }
 
     fn for_others(&self) -> Evicting<'_, K, V> {
-        Evicting { manner: Manner::Plain, ..self.excluding(None, None) }
+        Evicting { is_for_write: false, ..self.excluding(None, None) }
     }
 
     #[inline]
@@ -84,22 +84,26 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         weight
     }
 
-    /// Evicts `victims`, and returns the bytes freed, which are still charged.
+    /// Evicts `victims`, and returns the bytes freed, which are still charged. It calls `then` just
+    /// before it releases the lock.
     #[inline]
-    fn evict_all(
+    pub(super) fn evict_all(
         &self,
         mut state: MutexGuard<'_, State<K, V>>,
         victims: &mut Victims,
         may_write: bool,
+        then: impl FnOnce(&mut State<K, V>),
     ) -> u64 {
         // Most runs are one block, and allocate nothing.
         if victims.len() == 1 {
             let victim = self.evict_frozen(&mut state, victims.swap_remove(0), may_write);
+            then(&mut state);
             drop(state);
             return self.free(victim);
         }
         let evict = |frozen| self.evict_frozen(&mut state, frozen, may_write);
         let run: Vec<_> = victims.drain(..).map(evict).collect();
+        then(&mut state);
         drop(state);
         run.into_iter().map(|victim| self.free(victim)).sum()
     }
@@ -245,7 +249,7 @@ impl<K: Key, V: Send + Sync + 'static> Eviction<'_, '_, K, V> {
             return Ok(Break(()));
         }
         let blocks = victims.len() as u64;
-        let freed = store.evict_all(state, &mut victims, self.demand.may_write());
+        let freed = store.evict_all(state, &mut victims, self.demand.may_write(), |_| {});
         self.repay(freed, blocks);
         Ok(flow)
     }
@@ -287,14 +291,14 @@ impl<K: Key, V: Send + Sync + 'static> Reclaim for Evicting<'_, K, V> {
 
     fn evict(&self, demand: &mut Demand<'_>) -> Result<(), u64> {
         let _nested = Nested::enter().ok_or(0_u64)?;
-        let (Self { store, manner, .. }, request) = (self, self.request(demand));
+        let (store, request, manner) = (self.store, self.request(demand), Manner::Plain);
         let (is_counted, departures) = Default::default();
-        let mut eviction =
-            Eviction { store, demand, request, manner: *manner, is_counted, departures };
+        let mut eviction = Eviction { store, demand, request, manner, is_counted, departures };
         let outcome = eviction.run();
-        match self.manner {
-            Manner::BackingOff => store.compact_for_write(eviction.departures, self.replaced),
-            _ => store.compact(eviction.departures),
+        if self.is_for_write {
+            store.compact_for_write(eviction.departures, self.replaced);
+        } else {
+            store.compact(eviction.departures);
         }
         outcome
     }

@@ -148,11 +148,15 @@ impl<K, V> Flights<K, V> {
         self.flights.iter()
     }
 
+    #[inline]
     pub(crate) fn find<Q>(&mut self, hash: KeyHash, key: &Q) -> Option<&mut Flight<K, V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
+        if self.flights.is_empty() {
+            return None;
+        }
         self.flights.find_mut(hash.spread(), |flight| flight.key.borrow() == key)
     }
 

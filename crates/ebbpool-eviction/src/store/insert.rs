@@ -80,6 +80,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
 
     /// Stores a block wherever its level allows, and returns whether it did. It is paid for from
     /// `charge`, which grows if it must.
+    #[inline(never)]
     pub(crate) fn insert(
         &self,
         (key, value): (K, V),
@@ -88,9 +89,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         charge: &mut Charge<impl Deref<Target = Account>>,
     ) -> Result<bool, InsertError<V>> {
         if matches!(precondition, Precondition::Pending(_))
-            && self
-                .lock_for_write((self.table.hash(&key), &key), Manner::Plain, precondition)
-                .is_none()
+            && self.lock_for_write((self.table.hash(&key), &key), precondition).is_none()
         {
             // Before anything is evicted for it.
             return Ok(false);
@@ -126,7 +125,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         precondition: Precondition,
     ) -> bool {
         let (mut charge, mut gone) = (self.charge_for(&copy), Copies::new());
-        let locked = self.lock_for_write((copy.hash, &copy.key), Manner::Plain, precondition);
+        let locked = self.lock_for_write((copy.hash, &copy.key), precondition);
         let Some((mut state, location)) = locked else { return false };
         let invalidated =
             location.block.map(|old| self.invalidate(&mut state, old, Departure::Replaced));
@@ -146,10 +145,9 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     fn lock_for_write(
         &self,
         (hash, key): (KeyHash, &K),
-        manner: Manner,
         precondition: Precondition,
     ) -> Option<Locked<'_, K, V>> {
-        let (state, mut location) = self.lock_key(hash, key, manner);
+        let (state, mut location) = self.lock_key(hash, key, Manner::Plain);
         let holds = match precondition {
             Precondition::None => true,
             Precondition::Absent => !location.is_stored(),
@@ -184,7 +182,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
                 return Err((block, error));
             }
 
-            let locked = self.lock_for_write((hash, &block.0), Manner::BackingOff, precondition);
+            let locked = self.lock_for_write((hash, &block.0), precondition);
             let Some((mut state, location)) = locked else { return Ok(false) };
             old = location.block;
             let invalidated =

@@ -8,6 +8,7 @@ mod compact;
 mod disk;
 mod evict;
 mod evictable;
+mod exchange;
 mod expire;
 mod expire_copies;
 mod flight;
@@ -73,6 +74,8 @@ pub(crate) struct Store<K, V> {
     next_expiry: NextExpiry,
     footprint: Footprint,
     defers_hits: bool,
+    /// Whether it has a disk or a listener.
+    eviction_may_block: bool,
     this: Weak<Self>,
 }
 
@@ -138,6 +141,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
             Self {
                 table: Table::new(),
                 defers_hits: state.order.defers_hits,
+                eviction_may_block: may_block,
                 state: Lock::new(state).into(),
                 footprint: Footprint::of(&account),
                 account,

@@ -7,13 +7,13 @@ use std::cell::Cell;
 const DEEPEST: u32 = 4;
 
 ebbpool_sync::thread_local! {
-    static DEPTH: Cell<u32> = Cell::default();
+    static DEPTH: Cell<u32> = const { Cell::new(0) };
 }
 
 pub(super) struct Nested;
 
 impl Nested {
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter() -> Option<Self> {
         DEPTH.with(|depth| {
             (depth.get() < DEEPEST).then(|| {

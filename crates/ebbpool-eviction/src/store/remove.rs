@@ -179,8 +179,7 @@ impl<K, V> Store<K, V> {
         state.order.remove(id, weight, why);
         state.expirations += u64::from(why == Departure::Expired);
         if why == Departure::Evicted {
-            state.evictions += 1;
-            state.evicted_bytes = state.evicted_bytes.saturating_add(weight);
+            state.count_eviction(weight);
         }
         Invalidated { id, block, weight, why }
     }
@@ -277,6 +276,12 @@ impl<K, V> Store<K, V> {
 }
 
 impl<K, V> State<K, V> {
+    #[inline]
+    pub(super) fn count_eviction(&mut self, weight: u64) {
+        self.evictions += 1;
+        self.evicted_bytes = self.evicted_bytes.saturating_add(weight);
+    }
+
     /// The copy on disk of a block that has just left memory.
     pub(super) fn copy_of(
         &self,

@@ -47,13 +47,15 @@ impl<K, V> Store<K, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn report_all_hits(&self, state: &mut State<K, V>) {
-        let State { active_readers, order, ids, .. } = state;
-        order.now = self.account.now();
-        if active_readers.is_empty() {
-            return;
+        state.order.now = self.account.now();
+        if !state.active_readers.is_empty() {
+            self.read_logs(state);
         }
+    }
+
+    fn read_logs(&self, State { active_readers, order, ids, .. }: &mut State<K, V>) {
         active_readers.retain_mut(|ActiveReader { reader, empty_reads }| {
             let had_hits =
                 reader.log.drain(|blocks| order.touch_all(blocks, None, (&self.table, ids)));

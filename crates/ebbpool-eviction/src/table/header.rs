@@ -189,7 +189,7 @@ impl Header {
     }
 
     /// Makes an unpinned block ours alone. The caller holds the cache's lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn freeze(&self, second_chance: bool, count_hazards: impl Fn()) -> Result<(), Busy> {
         let verdict = |word: u64| match word {
             _ if second_chance && word & HIT != 0 => (word & !HIT, Some(Err(Busy::Hit))),

@@ -40,7 +40,7 @@ struct Bucket {
     /// Stores are Release and loads Acquire, so a reader sees the slot and the shape that an entry
     /// relies on.
     ways: [AtomicU32; WAYS],
-    /// How many of the bucket's blocks are in the second level.
+    /// A Bloom filter of the bucket's blocks that are in the second level.
     overflowed: AtomicU32,
 }
 
@@ -58,6 +58,12 @@ impl Mask {
     fn entry(self, id: BlockId) -> u32 {
         self.0 ^ u32::from(id)
     }
+
+    /// Its bit in [`Bucket::overflowed`], by the bits that are the last to choose a bucket.
+    #[inline]
+    fn filter_bit(self) -> u32 {
+        1 << (self.0 >> 26 & 31)
+    }
 }
 
 impl Bucket {
@@ -67,7 +73,7 @@ impl Bucket {
     }
 
     /// Writes `new` over `old`, and returns whether a way had that.
-    #[inline]
+    #[inline(always)]
     fn exchange(&self, old: u32, new: u32) -> bool {
         // Without a branch for each way, which the processor could not predict.
         let matches = |found, way: &AtomicU32| found << 1 | usize::from(way.load(Relaxed) == old);
@@ -177,7 +183,7 @@ impl Index {
             let least = bucket.decode(mask).fold(u32::MAX, u32::min);
             if least < shape.capacity() {
                 return Probe::Likely(BlockId::new(least));
-            } else if bucket.overflowed.load(Acquire) > 0 {
+            } else if bucket.overflowed.load(Acquire) & mask.filter_bit() != 0 {
                 return Probe::Unsure;
             }
         }
@@ -192,7 +198,7 @@ impl Index {
             ids.extend(
                 bucket.decode(mask).filter(|&id| id < shape.capacity_of(at)).map(BlockId::new),
             );
-            if bucket.overflowed.load(Acquire) > 0
+            if bucket.overflowed.load(Acquire) & mask.filter_bit() != 0
                 && let Some(overflow) = self.overflow.get()
             {
                 let _visible = self.overflow_lock.enter();
@@ -331,7 +337,7 @@ impl Index {
     }
 
     /// The bucket to write to, and its number.
-    #[inline]
+    #[inline(always)]
     fn bucket<'a>(&'a self, guard: Guard<'a>, shape: Shape, mask: Mask) -> (u32, &'a Bucket) {
         let at = shape.bucket_of(mask);
         (at, self.buckets.get_or_allocate(guard, at as usize))
@@ -343,11 +349,11 @@ impl Index {
         let overflow = self.overflow.get_or_init(DashMap::default);
         let mut entries = overflow.entry(at).or_default();
         edit(&mut entries);
-        let count = entries.len();
+        let filter = entries.iter().fold(0, |filter, (mask, _)| filter | mask.filter_bit());
         drop(entries);
-        if count == 0 {
+        if filter == 0 {
             overflow.remove(&at);
         }
-        bucket.overflowed.store(count as u32, Release);
+        bucket.overflowed.store(filter, Release);
     }
 }

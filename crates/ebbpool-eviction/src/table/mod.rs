@@ -215,7 +215,7 @@ impl<K, V> Table<K, V> {
 
 /// What the holder of the cache's lock may do.
 impl<K, V> Table<K, V> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn header<'a>(&'a self, ids: &'a Ids, id: BlockId) -> &'a Header {
         self.slot(ids, id).0
     }
@@ -269,6 +269,27 @@ impl<K, V> Table<K, V> {
         // Last, so that whoever hits the block by a stale id cannot go on to miss it in the index.
         self.header(ids, id).publish(hash, weight, lifetime.is_some(), false);
         id
+    }
+
+    /// [`take`](Self::take) and [`link`](Self::link) in one step, in which the new block gets the
+    /// old one's id. It does not expire, and its key has no block.
+    #[inline(always)]
+    pub(crate) fn swap(
+        &self,
+        ids: &mut Ids,
+        Frozen(id): Frozen,
+        (hash, weight): (KeyHash, u64),
+        block: (K, V),
+    ) -> (K, V) {
+        let (header, slot) = self.slot(ids, id);
+        self.index.remove(ids.guard(), header.hash(), id);
+        // SAFETY: a frozen slot is filled, is not live and has no pins.
+        let old = unsafe { slot.empty() };
+        // SAFETY: and now it is empty.
+        unsafe { slot.fill(block) };
+        self.index.insert(ids.guard(), hash, id, ids.len());
+        header.publish(hash, weight, false, false);
+        old
     }
 
     /// Gives a slot to a block that no key leads to.

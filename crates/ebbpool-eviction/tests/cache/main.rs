@@ -3,6 +3,7 @@
 mod disk;
 mod disk_index;
 mod eviction;
+mod exchange;
 mod expiry;
 mod faulty;
 mod heap;

@@ -6,6 +6,7 @@ use compact_str::CompactString;
 
 use super::Pool;
 use crate::error::Error;
+use crate::stats::Evictions;
 use crate::storage::{AccountState, Purpose, Reclaim};
 
 /// One cache's storage memory. Dropping the account returns whatever it still holds.
@@ -63,6 +64,29 @@ impl Account {
     /// for an unroll that reaches its limit.
     pub fn charge(&self, bytes: u64, purpose: Purpose, own: &dyn Reclaim) -> Result<(), Error> {
         self.pool.0.charge((&self.state, own), bytes, purpose)
+    }
+
+    /// What the cache has to evict before `bytes` fit, if it may do that in an
+    /// [`exchange`](Self::exchange). It may when it is the pool's only cache and nobody is waiting
+    /// or in debt. Otherwise, and if the bytes are free, use [`charge`](Self::charge).
+    ///
+    /// Call it with no lock held.
+    #[inline]
+    pub fn shortfall(&self, bytes: u64) -> Option<u64> {
+        self.pool.0.shortfall(bytes)
+    }
+
+    /// Pays for a block of `bytes` with `blocks` victims that total `evicted` bytes, and with free
+    /// memory for any rest. This lets a cache evict and insert in one hold of its lock.
+    ///
+    /// It is lock-free. Call it under the lock that [`Reclaim::evict`] takes, and drop the result
+    /// outside that lock, after the victims. `None` means that the rest is no longer free, and
+    /// that the victims have to stay.
+    #[inline]
+    pub fn exchange(&self, blocks: u64, evicted: u64, bytes: u64) -> Option<Exchange<'_>> {
+        let victims = Evictions { blocks, bytes: evicted };
+        let is_paid = self.pool.0.start_exchange(&self.state, victims, bytes);
+        is_paid.then(|| Exchange { account: self, evicted, bytes })
     }
 
     /// Gives back the bytes of blocks that have been dropped.
@@ -132,6 +156,24 @@ impl Account {
     /// at once.
     pub fn index(&self) -> usize {
         self.state.id
+    }
+}
+
+/// The end of an [`Account::exchange`]. Dropping it frees what the victims had over, and tells the
+/// pool that the new block can be evicted.
+#[derive(Debug)]
+#[must_use = "keep this until the victims have been dropped"]
+pub struct Exchange<'a> {
+    account: &'a Account,
+    evicted: u64,
+    bytes: u64,
+}
+
+impl Drop for Exchange<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Account { pool, state } = self.account;
+        pool.0.finish_exchange(state, self.evicted, self.bytes);
     }
 }
 

@@ -9,7 +9,7 @@ mod spill_requests;
 mod spillable;
 mod task;
 
-pub use account::Account;
+pub use account::{Account, Exchange};
 pub use builder::{DEFAULT_DEADLINE, PoolBuilder};
 pub use control::PoolControl;
 pub use pool::Pool;

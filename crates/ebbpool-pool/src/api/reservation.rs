@@ -293,7 +293,7 @@ impl Reservation {
     async fn request(&mut self, call: (Call, Caller), sizes: (u64, u64)) -> Result<u64, Error> {
         let reservation = (self.state.task(), &self.state);
         let granted = Request::to_grow(reservation, call, sizes, self.deadline).run().await?;
-        self.state.add(granted);
+        self.state.add_requested(granted);
         Ok(granted)
     }
 

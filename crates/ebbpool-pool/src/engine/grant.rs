@@ -32,6 +32,7 @@ impl Engine {
             alerts = self.ledger.synchronize();
         }
         self.after_rise(alerts);
+        self.refresh_gauges();
         true
     }
 
@@ -59,6 +60,7 @@ impl Engine {
         } else if change.weight_rose {
             self.after_rise(change.alerts);
         }
+        self.refresh_gauges();
     }
 
     /// Frees bytes that belong to no task.

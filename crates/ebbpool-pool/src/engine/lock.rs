@@ -7,7 +7,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ebbpool_policy::Load;
 use ebbpool_sync::{Alarm, CachePadded, Mutex, MutexGuard, Signal};
@@ -17,7 +17,7 @@ use super::budget::Budget;
 use super::{Engine, Operator, TaskState};
 use crate::consumer::Consumer;
 use crate::error::Error;
-use crate::lease::{LeaseCell, LeaseMark, LeaseOwner, Leases, Pattern, Window};
+use crate::lease::{LeaseCell, LeaseMark, LeaseOwner, Leases, Pattern, Revocation, Window};
 use crate::ledger::{Alert, MAX_BUDGET, Side, Take};
 use crate::need::{Call, TaskFigures, Want};
 use crate::spill::Silence;
@@ -36,11 +36,16 @@ const LONG_SILENCE_RINGS: u32 = 2;
 /// It is very long after this part of the request's deadline, or after this long if that is less.
 const VERY_LONG_SILENCE: (u32, Duration) = (8, Duration::from_secs(3));
 
+/// How long evictions spare a lease. Its owner may have stopped working since it opened.
+const SPARED_FOR: Duration = Duration::from_millis(100);
+
 pub(super) struct Lock(CachePadded<Mutex<State>>);
 
 struct State {
     queue: WaitQueue<Queued>,
     leases: Leases<LeaseRecord>,
+    /// When evictions were first seen to spare leases, since there last were none.
+    spared_since: Option<Instant>,
     /// Set while the queue has a scan to catch up on.
     scan: Option<Alarm>,
     budget: Budget,
@@ -84,7 +89,7 @@ struct Afterwards {
 impl Lock {
     pub(super) fn new(budget: u64) -> Self {
         let (queue, leases, budget) = (WaitQueue::new(), Leases::new(), Budget::new(budget));
-        Self(Mutex::new(State { queue, leases, scan: None, budget }).into())
+        Self(Mutex::new(State { queue, leases, spared_since: None, scan: None, budget }).into())
     }
 }
 
@@ -220,28 +225,29 @@ impl Locked<'_> {
         }
     }
 
-    /// Grants credit to a reservation that has just grown, if there is room.
+    /// Opens a lease that suits `pattern`, if there is room.
     pub(super) fn open_lease(
         &mut self,
         task: &Arc<TaskState>,
         (owner, consumer): (&mut LeaseOwner, &Arc<Consumer>),
         pattern: Pattern,
     ) -> Option<()> {
-        let Engine { ledger, rules, lease_mark, .. } = self.engine;
+        let Engine { ledger, rules, lease_mark, lease_threads, .. } = self.engine;
         if !self.state.queue.is_empty() || task.is_cancelled() {
             return None;
         }
         let view = task.counter.view(ledger);
         let pool = self.engine.figures_of(view.load, view.free);
-        let cap = pool.terms(&view.task, &view.task.claim(pattern.bytes)).cap;
+        let cap = pool.terms(&view.task, &view.task.claim(pattern.bytes())).cap;
         let free = view.free.bytes().try_into().ok()?;
-        let window = Window::new(pattern, free, cap.saturating_sub(view.task.held))?;
-        let bytes = window.high - pattern.size;
+        let window = Window::new(owner.size(), pattern, free, cap.saturating_sub(view.task.held))?;
+        let bytes = window.high - owner.size();
         let with_lease = Load { execution: view.load.execution + bytes, ..view.load };
         if !LeaseMark::allows(rules, &with_lease, view.task.per_weight(view.task.held + bytes)) {
             return None;
         }
 
+        lease_threads.add(owner.worker());
         // First the alert, so that whoever lowers the cap after the grant checks the leases. One who
         // lowers it before is seen by the check that ends this hold of the lock.
         ledger.raise(Alert::Leases);
@@ -255,13 +261,29 @@ impl Locked<'_> {
         Some(())
     }
 
+    pub(super) fn has_leases(&self) -> bool {
+        !self.state.leases.is_empty()
+    }
+
     /// Closes every lease and frees its credit, so that the shared figures are exact. The cost
     /// depends on the number of leases, not of tasks.
     pub(super) fn revoke_leases(&mut self) {
-        if self.state.leases.is_empty() {
+        self.revoke(Revocation::All);
+    }
+
+    /// Revokes every lease if some have been spared for long.
+    pub(super) fn revoke_stale_leases(&mut self) {
+        let now = Instant::now();
+        if self.has_leases() && now - *self.state.spared_since.get_or_insert(now) >= SPARED_FOR {
+            self.revoke_leases();
+        }
+    }
+
+    pub(super) fn revoke(&mut self, revocation: Revocation) {
+        if !self.has_leases() {
             return;
         }
-        for (LeaseRecord(task, consumer), granted) in self.state.leases.revoke_all() {
+        for (LeaseRecord(task, consumer), granted) in self.state.leases.revoke(revocation) {
             // If the task has gone, the owner has ended the lease itself.
             let Some(task) = task.upgrade() else { continue };
             if let Some(size) = consumer.lease.close() {
@@ -270,8 +292,12 @@ impl Locked<'_> {
             }
             self.afterwards.tasks.push(task);
         }
-        self.engine.lease_mark.reset();
-        self.engine.ledger.lower(Alert::Leases);
+        self.engine.lease_threads.reset(self.state.leases.workers());
+        if !self.has_leases() {
+            self.state.spared_since = None;
+            self.engine.lease_mark.reset();
+            self.engine.ledger.lower(Alert::Leases);
+        }
     }
 
     fn dispatch(&mut self) {

@@ -7,6 +7,7 @@
 //! 3. [`request`]: exact figures under the lock, then eviction, spilling and waiting.
 
 mod budget;
+mod exchange;
 mod grant;
 mod lock;
 mod report;
@@ -33,7 +34,7 @@ use self::lock::Lock;
 use self::report::Reports;
 use crate::error::Error;
 use crate::hook::Hook;
-use crate::lease::LeaseMark;
+use crate::lease::{LeaseMark, ThreadFilter};
 use crate::ledger::{Alert, Free, Ledger, Side};
 use crate::monitor::ProcessMonitor;
 use crate::need::PoolFigures;
@@ -56,6 +57,7 @@ pub(crate) struct Config {
 pub(crate) struct Engine {
     ledger: Ledger,
     lease_mark: CachePadded<LeaseMark>,
+    lease_threads: ThreadFilter,
     lock: Lock,
     rules: Rules,
     accounts: Accounts,
@@ -78,6 +80,7 @@ impl Engine {
         Ok(Arc::new_cyclic(|this| Self {
             ledger,
             lease_mark: Default::default(),
+            lease_threads: Default::default(),
             lock: Lock::new(budget),
             rules,
             accounts: Default::default(),

@@ -13,7 +13,8 @@ use super::{Engine, TaskState};
 use crate::consumer::Consumer;
 use crate::error::{Error, ErrorKind, PoolReport, Refusal, Requester};
 use crate::stats::{
-    ActivityStats, ConsumerSnapshot, Holder, Peak, ProcessUsage, Snapshot, TaskSnapshot, telemetry,
+    ActivityStats, ConsumerSnapshot, Holder, Peak, ProcessUsage, Published, Snapshot, TaskSnapshot,
+    telemetry,
 };
 use crate::storage::AccountState;
 
@@ -32,6 +33,7 @@ pub(super) struct Reports {
     stats: CachePadded<ActivityStats>,
     peak_execution: Peak,
     peak_storage: Peak,
+    published: Published,
     recent_holders: Mutex<Option<(Instant, Arc<[Holder]>)>>,
 }
 
@@ -94,8 +96,20 @@ impl Engine {
     }
 
     pub(crate) fn publish_gauges(&self) {
+        self.set_gauges(true);
+    }
+
+    /// Follows a change to the shared figures, with no lock held.
+    #[inline]
+    pub(super) fn refresh_gauges(&self) {
+        self.set_gauges(false);
+    }
+
+    #[inline]
+    fn set_gauges(&self, forced: bool) {
         if cfg!(feature = "metrics") {
-            telemetry::gauges(&self.config.name, self.ledger.usage(), self.process_usage());
+            let publish = |usage| telemetry::gauges(&self.config.name, usage, self.process_usage());
+            self.reports.published.refresh(forced, || self.ledger.usage(), publish);
         }
     }
 
@@ -150,7 +164,18 @@ impl Engine {
         let (pool, name, process) = (self.share(), name.into(), self.process_usage());
         Error::refusal(
             kind,
-            Refusal { pool, name, requester, bytes, available, region, usage, process, holders },
+            Refusal {
+                pool,
+                name,
+                requester,
+                bytes,
+                available,
+                region,
+                usage,
+                process,
+                holders,
+                records_holders,
+            },
         )
     }
 

@@ -75,6 +75,7 @@ impl ReservationState {
         self.add(bytes);
         self.task.engine.evict_debt(false);
         self.task.engine.spill_debt();
+        self.task.engine.refresh_gauges();
         Ok(())
     }
 
@@ -86,11 +87,29 @@ impl ReservationState {
         self.task.note_growth();
     }
 
+    /// [`add`](Self::add), for the bytes of a request that took the slow path.
+    pub(crate) fn add_requested(&mut self, bytes: u64) {
+        self.add(bytes);
+        self.lease.count_short_grow();
+    }
+
     #[inline]
     pub(crate) fn shrink(&mut self, bytes: u64) {
         if !self.lease.shrink(&self.consumer.lease, bytes) {
-            self.release(bytes);
+            self.shrink_outside_lease(bytes);
         }
+    }
+
+    #[inline(never)]
+    fn shrink_outside_lease(&mut self, bytes: u64) {
+        if let Some(pattern) = self.lease.count_shrink(bytes) {
+            self.end_lease();
+            self.open_lease(pattern);
+            if self.lease.shrink(&self.consumer.lease, bytes) {
+                return;
+            }
+        }
+        self.release(bytes);
     }
 
     /// Hands `bytes` to another reservation of the same task.
@@ -162,7 +181,7 @@ impl<'a> Permit<'a> {
     }
 
     pub(crate) fn add_to(self, reservation: &mut ReservationState) {
-        reservation.add(self.bytes);
+        reservation.add_requested(self.bytes);
         std::mem::forget(self);
     }
 }

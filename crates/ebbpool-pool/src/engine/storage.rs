@@ -1,5 +1,6 @@
 //! Charging caches, and evicting from them.
 
+use std::cell::Cell;
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
@@ -9,9 +10,27 @@ use ebbpool_sync::atomic::fence;
 
 use super::Engine;
 use crate::error::Error;
+use crate::lease::Revocation;
 use crate::ledger::{Alert, Side, Take};
 use crate::stats::telemetry;
 use crate::storage::{AccountState, Accounts, Eviction, OwnCache, Purpose, Reclaim};
+
+/// A thread spares leases this many times for each look at how long they have been spared.
+const SPARINGS_PER_LOOK: u8 = 64;
+
+thread_local! {
+    static SPARINGS: Cell<u8> = const { Cell::new(0) };
+}
+
+/// How far a charge has had to go. Each is tried once eviction cannot make up what the last lacked.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Resort {
+    /// The credit of work on other threads counts as used.
+    SparingLeases,
+    Exact,
+    /// A load may use an earmark.
+    Borrowing,
+}
 
 /// Bytes that were evicted for one request. Dropping this frees whatever has not been used.
 pub(super) struct Reclaimed<E: Deref<Target = Engine>> {
@@ -97,8 +116,8 @@ impl Engine {
         purpose: Purpose,
     ) -> Result<(), Error> {
         let mut reclaimed = Reclaimed::new(self, Eviction::default());
-        let (mut evictable, mut borrows) = (u64::MAX, false);
-        while let Err(room) = self.pay(bytes, &mut reclaimed.eviction, borrows) {
+        let (mut evictable, mut resort) = (u64::MAX, Resort::SparingLeases);
+        while let Err(room) = self.pay(bytes, &mut reclaimed.eviction, resort) {
             let allowed = match purpose {
                 Purpose::Block | Purpose::Load => u64::MAX,
                 Purpose::Unroll => self.ledger.layout().unroll.saturating_sub(self.ledger.unroll()),
@@ -108,8 +127,10 @@ impl Engine {
             if (1..=evictable.min(stored)).contains(&short) {
                 // A failure is not final: something else may have been freed meanwhile.
                 evictable = reclaimed.evict(short, true, Some(own)).err().unwrap_or(evictable);
-            } else if purpose == Purpose::Load && !borrows {
-                borrows = true;
+            } else if resort == Resort::SparingLeases {
+                resort = Resort::Exact;
+            } else if resort == Resort::Exact && purpose == Purpose::Load {
+                resort = Resort::Borrowing;
             } else {
                 return Err(self.refuse_cache(own.0, bytes, room.try_into().unwrap_or(0)));
             }
@@ -124,7 +145,7 @@ impl Engine {
         bytes: u64,
         purpose: Purpose,
     ) -> bool {
-        let paid = self.pay(bytes, &mut Eviction::default(), false);
+        let paid = self.pay(bytes, &mut Eviction::default(), Resort::SparingLeases);
         paid.map(|()| self.credit(account, bytes, purpose)).is_ok()
     }
 
@@ -146,6 +167,12 @@ impl Engine {
     pub(crate) fn note_evictable(&self, account: &AccountState) {
         // Pairs with the fence before an eviction: that sees the block, or we see why it was tried.
         fence(SeqCst);
+        self.note_gain(account);
+    }
+
+    /// [`note_evictable`](Self::note_evictable), for a caller that is ordered against evictions.
+    #[inline]
+    pub(super) fn note_gain(&self, account: &AccountState) {
         self.accounts.note_gain(account);
         if self.ledger.free(Side::Storage).debt() > 0 {
             self.evict_debt(false);
@@ -180,18 +207,37 @@ impl Engine {
         bytes > 0 && evict(bytes).err().is_none_or(|found| found > 0 && evict(found).is_ok())
     }
 
-    /// Pays for `bytes` out of what was evicted and then out of free memory, using an earmark if it
-    /// `borrows`. If that falls short, nothing changes, and the error is what there was.
-    fn pay(&self, bytes: u64, eviction: &mut Eviction, borrows: bool) -> Result<(), i128> {
-        let missing = bytes.saturating_sub(eviction.bytes());
-        let mut locked = None;
+    /// Revokes the leases that an eviction does not spare.
+    #[inline]
+    pub(super) fn revoke_before_evicting(&self) {
+        if self.lease_threads.may_have_this_thread() {
+            self.lock().revoke(Revocation::NotWorking);
+        }
+        if self.ledger.free(Side::Execution).has(Alert::Leases) {
+            SPARINGS.set((SPARINGS.get() + 1) % SPARINGS_PER_LOOK);
+            if SPARINGS.get() == 0 {
+                self.lock().revoke_stale_leases();
+            }
+        }
+    }
+
+    /// Pays for `bytes` out of what was evicted and then out of free memory. If that falls short,
+    /// nothing changes, and the error is what there was.
+    fn pay(&self, bytes: u64, eviction: &mut Eviction, resort: Resort) -> Result<(), i128> {
+        let (missing, borrows) =
+            (bytes.saturating_sub(eviction.bytes()), resort == Resort::Borrowing);
+        let (mut locked, mut has_revoked) = (None, false);
         loop {
             let free = self.ledger.free(Side::Storage);
             let mut room = i128::from(free.bytes()) + i128::from(eviction.bytes());
             let has_waiters = free.has(Alert::Waiters) && missing > 0;
-            if locked.is_none() && (has_waiters || (room < bytes.into() && free.has(Alert::Leases)))
-            {
+            let lacks_credit = room < bytes.into() && free.has(Alert::Leases);
+            if locked.is_none() && (has_waiters || (lacks_credit && resort >= Resort::Exact)) {
                 locked.insert(self.lock()).revoke_leases();
+                continue;
+            }
+            if locked.is_none() && lacks_credit && !std::mem::replace(&mut has_revoked, true) {
+                self.revoke_before_evicting();
                 continue;
             }
             if let Some(locked) = locked.as_mut().filter(|_| has_waiters) {
@@ -227,14 +273,16 @@ impl Engine {
         if purpose == Purpose::Unroll {
             self.ledger.add_unroll(bytes);
         }
+        self.refresh_gauges();
     }
 
-    fn release_storage(&self, bytes: u64) {
+    pub(super) fn release_storage(&self, bytes: u64) {
         if bytes > 0 {
             self.ledger.remove_storage(bytes);
             if self.ledger.give(Side::Storage, bytes).has(Alert::Waiters) {
                 self.review();
             }
+            self.refresh_gauges();
         }
     }
 }

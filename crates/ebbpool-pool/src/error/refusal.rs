@@ -30,6 +30,8 @@ pub(crate) struct Refusal {
     pub(crate) usage: Usage,
     pub(crate) process: Option<ProcessUsage>,
     pub(crate) holders: OnceLock<Arc<[Holder]>>,
+    /// Whether they were looked up as the request was refused, rather than when they were first read.
+    pub(crate) records_holders: bool,
 }
 
 pub(crate) enum Requester {
@@ -71,7 +73,8 @@ impl Refusal {
             let [limit, unreported] = [process.limit, process.unreported].map(ByteSize);
             write!(f, ". Of the process's limit of {limit}, unreported memory takes {unreported}")?;
         }
-        list(f, ". Largest holders: ", self.holders().iter())?;
+        let when = if self.records_holders { "" } else { " later, when this error was first read" };
+        list(f, &format!(". Largest holders{when}: "), self.holders().iter())?;
         if let Requester::Task { awaited, .. } = &self.requester {
             let awaited = awaited.iter().map(|name| format!("{name:?}"));
             list(f, ". Asked to spill, with no answer: ", awaited)?;

@@ -15,14 +15,16 @@
 //! difference. Whoever replaces `OPEN` or `CLOSING` returns the credit, so that happens once.
 
 mod mark;
+mod sparing;
 mod window;
 
-use std::sync::atomic::AtomicU64 as LockedU64;
+use std::sync::atomic::{AtomicU64 as LockedU64, AtomicUsize as LockedUsize};
 
-use ebbpool_sync::AsymmetricFence;
 use ebbpool_sync::atomic::AtomicU64;
 use ebbpool_sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use ebbpool_sync::{AsymmetricFence, ThreadId};
 pub(crate) use mark::LeaseMark;
+pub(crate) use sparing::{Revocation, ThreadFilter, Worker};
 pub(crate) use window::{Pattern, Window};
 
 use crate::stats::Peak;
@@ -51,13 +53,20 @@ pub(crate) struct LeaseCell {
     /// What its latest lease was granted, while [`Leases`] lists the cell, and otherwise 0. It is
     /// used only under the pool's lock.
     granted: LockedU64,
+    /// The [`Worker`] of that lease. It too is used only under the pool's lock.
+    worker: LockedUsize,
 }
 
 impl LeaseCell {
     #[inline]
     pub(crate) fn new() -> Self {
         let (size, state) = (AtomicU64::new(0), AtomicU64::new(ENDED));
-        Self { size, state, peak: Peak::default(), granted: LockedU64::new(0) }
+        let (peak, granted, worker) = Default::default();
+        Self { size, state, peak, granted, worker }
+    }
+
+    fn worker(&self) -> Worker {
+        Some(ThreadId(self.worker.load(Relaxed))).filter(|thread| thread.0 > 0)
     }
 
     /// Acquire: what the owner freed before shrinking is freed before we hand the bytes on.
@@ -84,13 +93,29 @@ pub(crate) struct LeaseOwner {
     /// What it has given back outside a lease since it last grew.
     released: u64,
     grows_until_lease: u16,
+    was_revoked: bool,
+    /// Whether a grow has found too little free memory since the last shrink outside a lease.
+    was_short: bool,
 }
 
 impl LeaseOwner {
     #[inline]
     pub(crate) fn new() -> Self {
-        let (window, fence) = (Window::CLOSED, AsymmetricFence::ORDINARY);
-        Self { size: 0, window, fence, released: 0, grows_until_lease: GROWS_BEFORE_A_LEASE }
+        Self {
+            size: 0,
+            window: Window::CLOSED,
+            fence: AsymmetricFence::ORDINARY,
+            released: 0,
+            grows_until_lease: GROWS_BEFORE_A_LEASE,
+            was_revoked: false,
+            was_short: false,
+        }
+    }
+
+    /// Who would work in a lease that opened now. An owner that asks for one again after a
+    /// revocation has shown that it is working.
+    pub(crate) fn worker(&self) -> Worker {
+        self.was_revoked.then(ThreadId::current)
     }
 
     #[inline]
@@ -141,7 +166,7 @@ impl LeaseOwner {
         let state = cell.state.swap(ENDED, AcqRel);
         // A busy owner finds it closing, since the heavy fence takes longer than its next call.
         if state != OPEN {
-            self.grows_until_lease = GROWS_AFTER_REVOCATION;
+            (self.grows_until_lease, self.was_revoked) = (GROWS_AFTER_REVOCATION, true);
         }
         if state == OPEN || state == CLOSING { window.high } else { state }
     }
@@ -165,11 +190,29 @@ impl LeaseOwner {
     /// Counts a lock-free grow of `bytes`, and describes the lease to ask for if it is time for one.
     #[inline]
     pub(crate) fn count_grow(&mut self, bytes: u64) -> Option<Pattern> {
-        let pattern =
-            Pattern { size: self.size, bytes, released: std::mem::take(&mut self.released) };
+        let released = std::mem::take(&mut self.released);
+        self.count_down().then_some(Pattern::Grown { bytes, released })
+    }
+
+    /// Counts a grow that free memory did not cover.
+    pub(crate) fn count_short_grow(&mut self) {
+        self.was_short = self.count_down();
+    }
+
+    /// Describes the lease to ask for before a shrink of `bytes`, if they were hard to get. A cache
+    /// would take them at once, and the next grow would have to evict again.
+    #[inline]
+    pub(crate) fn count_shrink(&mut self, bytes: u64) -> Option<Pattern> {
+        let keeps = std::mem::take(&mut self.was_short) && self.grows_until_lease == 0;
+        keeps.then_some(Pattern::Shrinking { bytes })
+    }
+
+    /// Returns whether it is time for a lease.
+    #[inline]
+    fn count_down(&mut self) -> bool {
         let is_time = self.grows_until_lease == 0;
         self.grows_until_lease = self.grows_until_lease.saturating_sub(1);
-        is_time.then_some(pattern)
+        is_time
     }
 
     pub(crate) fn note_refusal(&mut self) {
@@ -206,20 +249,26 @@ impl<R: AsRef<LeaseCell>> Leases<R> {
             self.records.push(record());
         }
         cell.granted.store(window.high, Relaxed);
+        cell.worker.store(owner.worker().map_or(0, |thread| thread.0), Relaxed);
         (owner.window, owner.fence) = (window, self.fence);
         // Relaxed: the lock publishes it to whoever revokes.
         cell.state.store(OPEN, Relaxed);
     }
 
-    /// The pool's steps 1 and 2, for every lease. Returns those that were open, with what each was
-    /// granted, for the caller to [`close`](LeaseCell::close).
-    pub(crate) fn revoke_all(&mut self) -> Vec<(R, u64)> {
+    pub(crate) fn workers(&self) -> impl Iterator<Item = Worker> {
+        self.records.iter().map(|record| record.as_ref().worker())
+    }
+
+    /// The pool's steps 1 and 2, for the leases that `revocation` covers. Returns those that were
+    /// open, with what each was granted, for the caller to [`close`](LeaseCell::close).
+    pub(crate) fn revoke(&mut self, revocation: Revocation) -> Vec<(R, u64)> {
         let revoke = |record: R| {
             let LeaseCell { state, granted, .. } = record.as_ref();
             let granted = granted.swap(0, Relaxed);
             state.compare_exchange(OPEN, CLOSING, AcqRel, Acquire).ok().map(|_| (record, granted))
         };
-        let closing: Vec<_> = self.records.drain(..).filter_map(revoke).collect();
+        let is_covered = |record: &mut R| revocation.covers(record.as_ref().worker());
+        let closing: Vec<_> = self.records.extract_if(.., is_covered).filter_map(revoke).collect();
         if !closing.is_empty() {
             self.fence.heavy();
         }
@@ -255,7 +304,7 @@ mod tests {
         let (cell, mut owner, mut leases) = (LeaseCell::new(), LeaseOwner::new(), Leases::new());
         leases.open((&mut owner, &cell), WINDOW, || &cell);
         assert!(owner.grow(&cell, 10));
-        assert_eq!(leases.revoke_all().len(), 1);
+        assert_eq!(leases.revoke(Revocation::All).len(), 1);
         assert!(!owner.grow(&cell, 10));
         assert_eq!((owner.end(&cell), cell.close()), (100, None));
         assert!((0..1000).all(|_| owner.count_grow(10).is_none()));
@@ -272,6 +321,6 @@ mod tests {
             }
         }
         assert!(leases.records.capacity() <= 64);
-        assert_eq!(leases.revoke_all().len(), 10);
+        assert_eq!(leases.revoke(Revocation::All).len(), 10);
     }
 }

@@ -7,12 +7,18 @@ const STEP: u64 = 64 << 10;
 
 /// How a reservation has been moving, outside any lease.
 #[derive(Clone, Copy)]
-pub(crate) struct Pattern {
-    pub(crate) size: u64,
-    /// Its latest grow.
-    pub(crate) bytes: u64,
-    /// What it gave back just before that, if anything.
-    pub(crate) released: u64,
+pub(crate) enum Pattern {
+    /// It has grown by `bytes`, just after it `released` some, if it did.
+    Grown { bytes: u64, released: u64 },
+    /// It is about to shrink by `bytes`.
+    Shrinking { bytes: u64 },
+}
+
+impl Pattern {
+    pub(crate) fn bytes(self) -> u64 {
+        let (Self::Grown { bytes, .. } | Self::Shrinking { bytes }) = self;
+        bytes
+    }
 }
 
 /// The sizes that a lease covers.
@@ -27,13 +33,27 @@ pub(crate) struct Window {
 impl Window {
     pub(super) const CLOSED: Self = Self { low: u64::MAX, high: 0 };
 
-    /// A window that suits `pattern`, if there is room for a useful one.
-    ///
+    /// A window for a reservation of `size` that suits `pattern`, if there is room for a useful one.
+    pub(crate) fn new(size: u64, pattern: Pattern, free: u64, below_cap: u64) -> Option<Self> {
+        match pattern {
+            Pattern::Grown { bytes, released } => {
+                Self::with_surplus(size, (bytes, released), free, below_cap)
+            }
+            Pattern::Shrinking { bytes } => {
+                (bytes <= SPAN).then(|| Self { low: size.saturating_sub(SPAN), high: size })
+            }
+        }
+    }
+
     /// The surplus grows with the size, so a ramp renews its lease rarely. It is a small part of
     /// what is `free`, or else what the reservation has just released: beside a full cache that is
     /// all the free memory there is.
-    pub(crate) fn new(pattern: Pattern, free: u64, below_cap: u64) -> Option<Self> {
-        let Pattern { size, bytes, released } = pattern;
+    fn with_surplus(
+        size: u64,
+        (bytes, released): (u64, u64),
+        free: u64,
+        below_cap: u64,
+    ) -> Option<Self> {
         let most = SPAN.max(4 * bytes);
         let span = most.min(released.max(free / 4));
         let ample = STEP.max(4 * size).min(span / 2).min(free / 8);

@@ -32,6 +32,7 @@ pub struct Evictions {
 }
 
 impl AddAssign for Evictions {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.blocks = self.blocks.wrapping_add(other.blocks);
         self.bytes = self.bytes.wrapping_add(other.bytes);
@@ -71,6 +72,7 @@ pub(crate) struct EvictionStats {
 }
 
 impl EvictionStats {
+    #[inline]
     pub(crate) fn get(&self) -> Evictions {
         Evictions { blocks: self.blocks.load(Relaxed), bytes: self.bytes.load(Relaxed) }
     }
@@ -78,6 +80,15 @@ impl EvictionStats {
     pub(crate) fn add(&self, evictions: Evictions) {
         self.blocks.fetch_add(evictions.blocks, Relaxed);
         self.bytes.fetch_add(evictions.bytes, Relaxed);
+    }
+
+    /// [`add`](Self::add), for counters with one writer at a time.
+    #[inline]
+    pub(crate) fn add_as_owner(&self, evictions: Evictions) {
+        let mut total = self.get();
+        total += evictions;
+        self.blocks.store(total.blocks, Relaxed);
+        self.bytes.store(total.bytes, Relaxed);
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod byte_size;
 mod counters;
+mod published;
 mod snapshot;
 mod table;
 pub(crate) mod telemetry;
@@ -10,6 +11,7 @@ pub(crate) mod telemetry;
 pub use byte_size::ByteSize;
 pub use counters::{Activity, Evictions};
 pub(crate) use counters::{ActivityStats, EvictionStats, Peak};
+pub(crate) use published::Published;
 pub use snapshot::{
     CacheSnapshot, ConsumerSnapshot, Holder, Mode, ProcessUsage, Snapshot, TaskSnapshot, Usage,
 };

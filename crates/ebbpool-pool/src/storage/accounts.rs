@@ -44,6 +44,8 @@ struct Counts {
     unroll: AtomicU64,
     peak: Peak,
     evictions: EvictionStats,
+    /// The evictions in exchanges, which are counted under the cache's lock.
+    exchanges: EvictionStats,
 }
 
 impl AccountState {
@@ -73,6 +75,17 @@ impl AccountState {
 
     pub(super) fn count_evictions(&self, evictions: Evictions) {
         self.counts.evictions.add(evictions);
+    }
+
+    #[inline]
+    pub(crate) fn count_exchange(&self, victims: Evictions) {
+        self.counts.exchanges.add_as_owner(victims);
+    }
+
+    fn evictions(&self) -> Evictions {
+        let mut evictions = self.counts.evictions.get();
+        evictions += self.counts.exchanges.get();
+        evictions
     }
 
     fn counter(&self, purpose: Purpose) -> &AtomicU64 {
@@ -148,7 +161,7 @@ impl Accounts {
         registry.members.remove(account.id);
         registry.ranking.remove(account.id);
         registry.expiring.set(account.id, None);
-        registry.past_evictions += account.counts.evictions.get();
+        registry.past_evictions += account.evictions();
         self.len.store(registry.members.len(), Relaxed);
     }
 
@@ -205,13 +218,13 @@ impl Accounts {
             name: account.name.to_string(),
             bytes: account.held(),
             peak: account.counts.peak.get(),
-            evictions: account.counts.evictions.get(),
+            evictions: account.evictions(),
         });
         (caches.inspect(|cache| evictions += cache.evictions).collect(), evictions)
     }
 
     #[inline]
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len.load(Relaxed)
     }
 }

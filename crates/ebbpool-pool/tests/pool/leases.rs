@@ -9,7 +9,7 @@ use ebbpool_policy::{Claim, Layout, Load, Policy, Terms};
 use ebbpool_pool::ErrorKind::{Cancelled, Exhausted, OverCap, OverLimit};
 use ebbpool_pool::{Pool, Reservation, Task};
 
-use crate::support::{Call, Shelf, kind, pool, pool_with, unified};
+use crate::support::{Call, Checked, Shelf, kind, pool, pool_with, unified};
 
 /// A reservation of `bytes` with a lease, which has room for at least 10 more.
 fn leased(task: &Task, bytes: u64) -> Reservation {
@@ -94,6 +94,93 @@ fn idle_credit_causes_no_refusal_and_no_eviction() {
     let _idle_again = leased(&task, 100);
     cache.put(700).unwrap();
     assert_eq!(pool.held(), (200, 800));
+}
+
+/// A reservation with 100 bytes of credit, whose owner has worked on since a revocation.
+fn working(pool: &Pool) -> Reservation {
+    let mut memory = pool.task("worker").reservation("leased");
+    (0..40).for_each(|_| work(&mut memory));
+    pool.usage();
+    (0..2000).for_each(|_| work(&mut memory));
+    memory
+}
+
+fn work(memory: &mut Reservation) {
+    memory.grow(100).unwrap();
+    memory.free();
+}
+
+fn on_another_thread(call: impl FnOnce() + Send) {
+    thread::scope(|scope| scope.spawn(call).join().unwrap());
+}
+
+#[test]
+fn evictions_on_other_threads_leave_a_working_lease_alone() {
+    let policy = Arc::new(Counted::default());
+    let pool = pool_with(1000, policy.clone());
+    let cache = Shelf::new(&pool, "cache", &[100; 10]);
+    let mut memory = working(&pool);
+    on_another_thread(|| {
+        (0..20).for_each(|_| cache.put(100).unwrap());
+        pool.holder("other", 0).grow(200).unwrap();
+    });
+    let before = policy.0.load(SeqCst);
+    (0..100).for_each(|_| work(&mut memory));
+    assert_eq!(policy.0.load(SeqCst), before);
+    assert_eq!(pool.held(), (0, 700));
+}
+
+#[test]
+fn a_working_lease_causes_no_eviction_on_its_own_thread() {
+    let pool = pool();
+    let cache = Shelf::new(&pool, "cache", &[100; 10]);
+    let _memory = working(&pool);
+    cache.put(100).unwrap();
+    assert_eq!(pool.held(), (0, 1000));
+}
+
+#[test]
+fn a_working_lease_causes_no_refusal_and_no_short_grant_on_any_thread() {
+    let requests: [fn(&Checked, &Shelf); 3] = [
+        |_, cache| cache.put(1000).unwrap(),
+        |pool, _| pool.holder("other", 0).try_grow(1000).unwrap(),
+        |pool, _| assert_eq!(pool.holder("other", 0).acquire(1000).unwrap(), 1000),
+    ];
+    for request in requests {
+        let pool = pool();
+        let cache = Shelf::new(&pool, "cache", &[100; 10]);
+        let _memory = working(&pool);
+        on_another_thread(|| request(&pool, &cache));
+    }
+}
+
+#[test]
+fn a_cache_that_goes_on_inserting_gets_the_credit_of_work_that_has_stopped() {
+    let pool = pool();
+    let cache = Shelf::new(&pool, "cache", &[100; 10]);
+    let _memory = working(&pool);
+    on_another_thread(|| {
+        while cache.account.held() < 1000 {
+            cache.put(100).unwrap();
+        }
+    });
+    assert_eq!(pool.held(), (0, 1000));
+}
+
+#[test]
+fn a_reservation_keeps_what_it_had_to_evict_for_across_a_release() {
+    let pool = pool();
+    let cache = Shelf::new(&pool, "cache", &[100; 10]);
+    let mut memory = leased(&pool.task("worker"), 0);
+    // Each insert takes all that is free, so at first every grow evicts.
+    let mut round = || {
+        work(&mut memory);
+        on_another_thread(|| cache.put(100).unwrap());
+        cache.account.held()
+    };
+    let held: Vec<_> = (0..1100).map(|_| round()).collect();
+    assert_eq!(held[10], 1000);
+    assert!(held[1000..].contains(&900));
 }
 
 #[test]

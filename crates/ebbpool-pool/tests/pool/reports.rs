@@ -19,7 +19,8 @@ fn a_refusal_says_who_asked_what_bound_who_holds_and_what_to_do() {
     assert_eq!(
         error.to_string(),
         "\"sort\" of task \"query 2\" asked for 100 B, but only 50 B was available to it. \
-         Of the heap pool's 1000 B, tasks hold 750 B and caches 200 B. Largest holders: \
+         Of the heap pool's 1000 B, tasks hold 750 B and caches 200 B. Largest holders later, when \
+         this error was first read: \
          \"join\" of task \"query 1\" (700 B), cache \"pages\" (200 B), \
          \"sort\" of task \"query 2\" (50 B). Spill, use a call that waits, or raise the budget"
     );
@@ -53,6 +54,7 @@ fn a_failed_grow_remembers_holders_that_have_since_unwound() {
     let pool = pool();
     let error = pool.holder("join", 900).grow(200).unwrap_err();
     assert_eq!(error.holders()[0].bytes, 900);
+    assert!(error.to_string().contains("Largest holders: "), "{error}");
 }
 
 #[test]

@@ -67,6 +67,35 @@ fn slow_paths_update_counters_and_gauges() {
 }
 
 #[test]
+fn gauges_follow_work_and_caches_with_no_snapshot() {
+    let recorder = DebuggingRecorder::new();
+    let gauges = || {
+        let series = recorder.snapshotter().snapshot().into_vec();
+        ["ebbpool_execution_bytes", "ebbpool_storage_bytes", "ebbpool_debt_bytes"].map(|name| {
+            match series.iter().find(|(key, ..)| key.key().name() == name) {
+                Some((.., DebugValue::Gauge(bytes))) => bytes.0 as u64,
+                other => panic!("{name} is {other:?}"),
+            }
+        })
+    };
+    metrics::with_local_recorder(&recorder, || {
+        let pool = pool();
+        let mut sort = pool.holder("sort", 300);
+        assert_eq!(gauges(), [300, 0, 0]);
+        let cache = Shelf::new(&pool, "pages", &[200, 400]);
+        assert_eq!(gauges(), [300, 600, 0]);
+        sort.grow(200).unwrap();
+        assert_eq!(gauges(), [500, 400, 0]);
+        drop(cache);
+        assert_eq!(gauges(), [500, 0, 0]);
+        sort.force_grow(600).unwrap();
+        assert_eq!(gauges(), [1100, 0, 100]);
+        drop(sort);
+        assert_eq!(gauges(), [0, 0, 0]);
+    });
+}
+
+#[test]
 fn a_subscriber_that_panics_loses_no_memory() {
     let faulty = || -> std::io::Sink { panic!("a faulty subscriber") };
     let subscriber =

@@ -141,6 +141,11 @@ impl Evictor for Lru {
         self.order.departed.replace(block).inspect(|&earlier| _ = self.order.take(earlier));
     }
 
+    fn swap(&mut self, block: BlockId, _: BlockInfo) {
+        self.catch_up();
+        self.order.push(block);
+    }
+
     fn propose(&mut self, offer: &mut dyn FnMut(BlockId) -> ControlFlow<()>) {
         self.catch_up();
         let departed = self.order.departed;

@@ -8,6 +8,7 @@ use ebbpool_sync::Signal;
 use super::{Place, Request, Seen, Step};
 use crate::engine::lock::Locked;
 use crate::error::ErrorKind;
+use crate::lease::Revocation;
 use crate::ledger::Take;
 use crate::need::{Call, Need, Want};
 use crate::spill::Scope;
@@ -24,7 +25,7 @@ impl<'a> Request<'a> {
             self.want.claim.reserved = operator.consumer.lease.size();
         }
         let mut locked = engine.lock();
-        locked.revoke_leases();
+        locked.revoke(Revocation::NotWorking);
         loop {
             self.catch_up(&mut locked);
             let view = self.task.counter.view(&engine.ledger);
@@ -33,6 +34,10 @@ impl<'a> Request<'a> {
             }
             let (task, pool) = (view.task, engine.figures_to_evict(view.load, view.free));
             let need = locked.queue().need((self.ticket(), &self.want), &task, &pool, self.in_hand);
+            if locked.has_leases() && !need.is_met_in_full() {
+                locked.revoke_leases();
+                continue;
+            }
             // `None` means that something has changed, by our hand or another's: look again.
             if let Some(step) = self.next_step(&mut locked, Seen { need, task, pool }) {
                 return step;
@@ -142,6 +147,7 @@ impl<'a> Request<'a> {
         if self.place.is_some() {
             return self.ticket();
         }
+        locked.revoke_leases();
         self.want.evictable = u64::MAX;
         let signal = Arc::new(Signal::default());
         let deadline = if self.ending.is_some() { LAST_PLACE } else { self.deadline };

@@ -274,6 +274,7 @@ impl<'a> Request<'a> {
 impl Drop for Request<'_> {
     fn drop(&mut self) {
         self.leave();
+        self.engine().refresh_gauges();
         if let Some(since) = self.since {
             self.engine().count_wait(self.task, self.consumer.as_deref(), since.elapsed());
         }
