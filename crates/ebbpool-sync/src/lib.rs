@@ -4,8 +4,7 @@
 //! with `--cfg ebbpool_loom`, the same names resolve to loom's primitives, so the models check
 //! the code that ships. Applications have no need to depend on this crate.
 
-#![forbid(unsafe_code)]
-
+mod biased;
 mod caller;
 mod contain;
 mod expiry_queue;
@@ -17,6 +16,7 @@ mod signal;
 #[cfg_attr(not(ebbpool_loom), path = "os/mod.rs")]
 mod platform;
 
+pub use biased::BiasedLock;
 pub use caller::{Caller, ThreadId, finish_blocking};
 pub use contain::contain;
 pub use crossbeam_utils::CachePadded;

@@ -22,7 +22,7 @@ impl<T> Mutex<T> {
     }
 
     /// Takes the lock if nobody holds it.
-    #[inline]
+    #[inline(always)]
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         match self.0.try_lock() {
             Ok(guard) => Some(guard),

@@ -1,18 +1,17 @@
 //! From one of DataFusion's consumers to the reservation that stands for it.
 
 use ebbpool::Reservation;
-use ebbpool_sync::CachePadded;
+use ebbpool_sync::{BiasedLock, CachePadded};
 use foldhash::HashMap;
-use spin::mutex::SpinMutex;
 
 /// Consumers have consecutive ids, so those of one query seldom share a stripe.
 const STRIPES: usize = 64;
 
 /// Reservations by consumer id.
 ///
-/// Threads rarely meet on a stripe, and its lock opens with a plain store where a mutex needs a
-/// second read-modify-write. The `adapter` benchmark measures that, and the saved look-up.
-pub(crate) struct Consumers([CachePadded<SpinMutex<Stripe, spin::Yield>>; STRIPES]);
+/// An operator runs on one thread for long stretches, in which its stripe costs it no atomic
+/// read-modify-write. The `adapter` benchmark measures that, and the saved look-up.
+pub(crate) struct Consumers([CachePadded<BiasedLock<Stripe>>; STRIPES]);
 
 #[derive(Default)]
 struct Stripe {
@@ -34,17 +33,19 @@ impl Consumers {
         open: impl FnOnce() -> Reservation,
         call: impl FnOnce(&mut Reservation) -> T,
     ) -> T {
-        let mut stripe = self.0[id % STRIPES].lock();
-        call(match &mut stripe.first {
-            Some((first, reservation)) if *first == id => reservation,
-            _ => stripe.find_or_add(id, open),
+        self.0[id % STRIPES].with(|stripe| {
+            call(match &mut stripe.first {
+                Some((first, reservation)) if *first == id => reservation,
+                _ => stripe.find_or_add(id, open),
+            })
         })
     }
 
     pub(crate) fn remove(&self, id: usize) -> Option<Reservation> {
-        let mut stripe = self.0[id % STRIPES].lock();
-        let first = stripe.first.take_if(|(first, _)| *first == id);
-        first.map(|(_, reservation)| reservation).or_else(|| stripe.others.remove(&id))
+        self.0[id % STRIPES].with(|stripe| {
+            let first = stripe.first.take_if(|(first, _)| *first == id);
+            first.map(|(_, reservation)| reservation).or_else(|| stripe.others.remove(&id))
+        })
     }
 }
 
