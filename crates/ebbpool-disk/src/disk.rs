@@ -37,10 +37,17 @@ impl Disk {
         Self::builder(folder).build()
     }
 
-    /// Starts to configure a disk in `folder`, which other disks and processes may share.
+    /// The system's temporary folder. Unlike [`std::env::temp_dir`], it takes an empty `TMPDIR` for
+    /// one that is not set.
+    pub fn temp_dir() -> PathBuf {
+        Some(std::env::temp_dir()).filter(is_named).unwrap_or_else(|| "/tmp".into())
+    }
+
+    /// Starts to configure a disk in `folder`, which other disks and processes may share. An empty
+    /// path stands for [`temp_dir`](Self::temp_dir).
     pub fn builder(folder: impl Into<PathBuf>) -> DiskBuilder {
         DiskBuilder {
-            folder: folder.into(),
+            folder: Some(folder.into()).filter(is_named).unwrap_or_else(Self::temp_dir),
             quota: u64::MAX,
             margin: None,
             gauge: None,
@@ -96,6 +103,10 @@ impl Disk {
     pub fn folder(&self) -> &Path {
         &self.store.folder
     }
+}
+
+fn is_named(folder: &impl AsRef<Path>) -> bool {
+    !folder.as_ref().as_os_str().is_empty()
 }
 
 impl fmt::Debug for Disk {

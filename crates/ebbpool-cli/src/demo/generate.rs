@@ -10,7 +10,8 @@ pub(super) fn access_log(bytes: u64) -> io::Result<File> {
     const STATUSES: [u16; 5] = [200, 200, 200, 304, 404];
 
     let mut random = fastrand::Rng::with_seed(1);
-    let mut file = BufWriter::with_capacity(1 << 16, tempfile::tempfile()?);
+    let mut file =
+        BufWriter::with_capacity(1 << 16, tempfile::tempfile_in(ebbpool::Disk::temp_dir())?);
     let mut line = Vec::new();
     let mut left = bytes;
     loop {

@@ -1,6 +1,5 @@
 //! The file that the demo works on.
 
-use std::env;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -35,11 +34,12 @@ impl Input {
 
     /// A pipe can be read only once, and the demo reads its input three times.
     fn copy(name: &str, mut stream: impl Read) -> Result<Self> {
-        let copied = tempfile::tempfile().and_then(|mut copy| {
+        let folder = ebbpool::Disk::temp_dir();
+        let copied = tempfile::tempfile_in(&folder).and_then(|mut copy| {
             io::copy(&mut stream, &mut copy)?;
             Self::new(name, copy)
         });
-        copied.with_context(|| format!("cannot copy {name} to {}", env::temp_dir().display()))
+        copied.with_context(|| format!("cannot copy {name} to {}", folder.display()))
     }
 
     pub(super) fn new(name: &str, mut file: File) -> io::Result<Self> {

@@ -83,7 +83,7 @@ fn work(options: &Options, output: impl Write) -> Result<Report> {
     // A budget that is too small for any input is refused before this one is read.
     limits(1, &Census::new())?;
 
-    let disk = Disk::new(std::env::temp_dir())?;
+    let disk = Disk::new(Disk::temp_dir())?;
     let input = match &options.file {
         Some(path) => Input::open(path)?,
         None => generate::access_log(budget.min(MAX_GENERATED_BYTES))

@@ -15,7 +15,7 @@ pub(crate) struct Options {
     /// Set a Spark key, after the file is read
     #[arg(long, short, value_name = "KEY=VALUE", value_parser = key_and_value)]
     conf: Vec<(String, String)>,
-    /// System memory, such as 8g [default: spark.executor.memory, else the cgroup limit or RAM]
+    /// System memory, such as 8g [default: from the settings, else the cgroup limit or RAM]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
     /// Print JSON, with sizes in bytes

@@ -183,3 +183,11 @@ fn a_process_limit_takes_the_place_of_the_budget_and_shows_in_both_timelines() {
     sandbox.refuse("demo in --memory 1m", &["1.0 MiB leaves no budget", "raise the limit"]);
     sandbox.refuse("demo in --memory 40m --budget 4m", &["--memory", "--budget"]);
 }
+
+#[test]
+fn an_empty_tmpdir_counts_as_unset() {
+    let mut demo = Sandbox::new().command("demo --budget 4m");
+    // Nothing can be created in the working folder.
+    let report = crate::succeeded(demo.env("TMPDIR", "").current_dir("/dev/fd").output().unwrap());
+    assert!(report.contains("rescan"), "{report}");
+}

@@ -37,6 +37,36 @@ fn conf_wins_over_the_file_and_memory_over_both() {
 }
 
 #[test]
+fn memory_wins_over_a_bad_value_in_the_file() {
+    for key in ["executor", "testing", "driver"] {
+        for value in ["lots", "1.5g", "100m"] {
+            let conf = format!("spark.master local\nspark.{key}.memory {value}");
+            assert_eq!(
+                json(&Sandbox::with("conf", &conf), "--memory 3g conf")["system"],
+                3_u64 << 30
+            );
+        }
+    }
+}
+
+#[test]
+fn local_mode_sizes_from_the_drivers_memory() {
+    let sandbox = Sandbox::with("conf", "spark.executor.memory 1g\nspark.driver.memory 2048");
+    for (master, gib, idle) in [
+        ("local", 2_u64, "executor"),
+        ("local[*]", 2, "executor"),
+        ("local[4,2]", 2, "executor"),
+        ("local-cluster[2,1,1024]", 1, "driver"),
+        ("yarn", 1, "driver"),
+    ] {
+        let plan = json(&sandbox, &format!("--conf spark.master={master} conf"));
+        assert_eq!(plan["system"], gib << 30, "{master}");
+        let [warning] = &plan["warnings"].as_array().unwrap()[..] else { panic!("{plan}") };
+        assert!(warning.as_str().unwrap().starts_with(&format!("spark.{idle}.memory")), "{plan}");
+    }
+}
+
+#[test]
 fn the_table_shows_each_figure_beside_its_source() {
     let table = Sandbox::new().run("plan --conf spark.executor.memory=1g");
     let reserved = table.lines().find(|line| line.contains("reserved")).unwrap();

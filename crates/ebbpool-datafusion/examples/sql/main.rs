@@ -92,6 +92,8 @@ fn check_outputs(queries: &[Query], tables: &[PathBuf]) -> Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    // DataFusion spills to `tempfile`'s folder.
+    _ = tempfile::env::override_temp_dir(&ebbpool::Disk::temp_dir());
     run(Options::parse()).await
 }
 

@@ -33,13 +33,16 @@ use crate::rig::Rig;
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    // DataFusion spills to `tempfile`'s folder.
+    _ = tempfile::env::override_temp_dir(&ebbpool::Disk::temp_dir());
     let options = Options::parse();
     let queries = if options.queries.is_empty() { Query::all() } else { options.queries.clone() };
     if options.print_sql {
         let line = |query: &Query| json!({"query": query.name(), "sql": query.sql(options.scale)});
         return Ok(queries.iter().try_for_each(|query| writeln!(stdout(), "{}", line(query)))?);
     }
-    let root = options.data.clone().unwrap_or_else(|| std::env::temp_dir().join("ebbpool-tpch"));
+    let root =
+        options.data.clone().unwrap_or_else(|| ebbpool::Disk::temp_dir().join("ebbpool-tpch"));
     let folder = root.join(format!("scale-{}", options.scale));
     if options.prepare {
         return prepare::prepare(&options, &folder, &queries).await;

@@ -13,6 +13,9 @@ use super::{Figure, Plan, PoolPlan, legacy, unified};
 use crate::MIB;
 use crate::settings::{Entry, Key, Settings, SettingsError, SettingsErrorKind};
 
+/// The keys that can give system memory. An earlier one wins.
+const SYSTEM_KEYS: [Key; 3] = [Key::SYSTEM_MEMORY, Key::DRIVER_MEMORY, Key::EXECUTOR_MEMORY];
+
 /// Everything that decides a [`Plan`].
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sizing {
@@ -72,7 +75,13 @@ impl Sizing {
     }
 
     fn has_size(&self) -> bool {
-        self.budget.is_some() || self.has_any(&[Key::SYSTEM_MEMORY, Key::EXECUTOR_MEMORY])
+        self.budget.is_some() || self.system_key().is_some()
+    }
+
+    /// The key that gives system memory, if any does.
+    fn system_key(&self) -> Option<Key> {
+        let applies = |key| key != Key::DRIVER_MEMORY || self.settings.is_local_mode();
+        SYSTEM_KEYS.into_iter().find(|&key| applies(key) && self.settings.get(key).is_some())
     }
 
     fn has_any(&self, keys: &[Key]) -> bool {
@@ -111,11 +120,12 @@ impl Sizing {
 
     /// The size that `key` holds, if it is set.
     pub(super) fn size(&self, key: Key) -> Result<Option<Figure>, SettingsError> {
-        let unit = if key == Key::EXECUTOR_MEMORY { MIB } else { 1 };
+        let unit = if [Key::EXECUTOR_MEMORY, Key::DRIVER_MEMORY].contains(&key) { MIB } else { 1 };
         self.settings.get(key).map(|entry| Ok(Figure::new(entry.size(unit)?, entry))).transpose()
     }
 
-    /// System memory. Both it and the executor's memory must reach `minimum`, for `reason`.
+    /// System memory. It must reach `minimum`, for `reason`. As in Spark, so must the executor's
+    /// memory, unless the builder has overridden that.
     pub(super) fn system(
         &self,
         limit: Option<&Figure>,
@@ -138,8 +148,13 @@ impl Sizing {
         };
         let sized = |key, kind| self.size(key)?.map(|figure| check(figure, kind)).transpose();
 
-        let given = sized(Key::SYSTEM_MEMORY, SettingsErrorKind::SystemMemory)?;
-        let executor = sized(Key::EXECUTOR_MEMORY, SettingsErrorKind::ExecutorMemory)?;
+        let key = self.system_key().filter(|&key| key != Key::EXECUTOR_MEMORY);
+        let given = key.map_or(Ok(None), |key| sized(key, SettingsErrorKind::SystemMemory))?;
+        let executor = if self.settings.is_from_builder(Key::SYSTEM_MEMORY) {
+            None
+        } else {
+            sized(Key::EXECUTOR_MEMORY, SettingsErrorKind::ExecutorMemory)?
+        };
         let limit = || limit.cloned().expect("a manager that is given no size has a limit");
         given.or(executor).map_or_else(|| check(limit(), SettingsErrorKind::SystemMemory), Ok)
     }
@@ -177,10 +192,22 @@ impl Sizing {
         }
         if self.budget.is_some() {
             let carving = [Key::RESERVED_MEMORY, Key::TESTING, Key::MEMORY_FRACTION];
-            idle(&[Key::SYSTEM_MEMORY, Key::EXECUTOR_MEMORY], "beside an exact budget");
+            idle(&SYSTEM_KEYS, "beside an exact budget");
             idle(if legacy { &[] } else { &carving }, "beside an exact budget");
-        } else if let Some(system) = self.settings.get(Key::SYSTEM_MEMORY) {
-            idle(&[Key::EXECUTOR_MEMORY], &format!("on the sizes, which come from {system}"));
+        } else {
+            let (chosen, is_local) = (self.system_key(), self.settings.is_local_mode());
+            for key in SYSTEM_KEYS.into_iter().filter(|&key| Some(key) != chosen) {
+                if key == Key::DRIVER_MEMORY && !is_local {
+                    idle(&[key], &format!("unless {} is local", Key::MASTER.name()));
+                } else if let Some(system) = chosen.and_then(|key| self.settings.get(key)) {
+                    idle(&[key], &format!("on the sizes, which come from {system}"));
+                }
+            }
+            if is_local && chosen == Some(Key::EXECUTOR_MEMORY) {
+                let driver = Key::DRIVER_MEMORY.name();
+                let reason = format!("on Spark in local mode, but is used for lack of {driver}");
+                idle(&[Key::EXECUTOR_MEMORY], &reason);
+            }
         }
         if self.policy.is_some() {
             let dividing = if legacy { Key::LEGACY_UNROLL } else { Key::STORAGE_FRACTION };

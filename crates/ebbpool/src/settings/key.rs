@@ -6,6 +6,8 @@ pub(crate) struct Key(&'static str);
 
 impl Key {
     pub(crate) const EXECUTOR_MEMORY: Self = Self("spark.executor.memory");
+    pub(crate) const DRIVER_MEMORY: Self = Self("spark.driver.memory");
+    pub(crate) const MASTER: Self = Self("spark.master");
     pub(crate) const SYSTEM_MEMORY: Self = Self("spark.testing.memory");
     pub(crate) const RESERVED_MEMORY: Self = Self("spark.testing.reservedMemory");
     pub(crate) const TESTING: Self = Self("spark.testing");
@@ -31,8 +33,10 @@ impl Key {
         Self::LEGACY_UNROLL,
     ];
 
-    const SHARED: [Self; 5] = [
+    const SHARED: [Self; 7] = [
         Self::EXECUTOR_MEMORY,
+        Self::DRIVER_MEMORY,
+        Self::MASTER,
         Self::SYSTEM_MEMORY,
         Self::OFF_HEAP_ENABLED,
         Self::OFF_HEAP_SIZE,
@@ -68,7 +72,7 @@ impl Key {
     }
 }
 
-/// Whether a key that ebbpool does not read sizes some memory, as `spark.driver.memory` does.
+/// Whether a key that ebbpool does not read sizes some memory, as `spark.executor.memoryOverhead` does.
 pub(super) fn is_about_memory(name: &str) -> bool {
     name.to_ascii_lowercase()
         .split('.')

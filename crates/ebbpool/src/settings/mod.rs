@@ -62,6 +62,17 @@ impl Settings {
         self.entries.get(&key)
     }
 
+    /// Whether a builder method has set `key`.
+    pub(crate) fn is_from_builder(&self, key: Key) -> bool {
+        self.get(key).is_some_and(|entry| entry.label.name != key.name())
+    }
+
+    /// Whether Spark would run tasks in the driver: the master is `local`, or such as `local[4]`.
+    pub(crate) fn is_local_mode(&self) -> bool {
+        let master = self.get(Key::MASTER).map(|entry| entry.value.to_ascii_lowercase());
+        master.is_some_and(|master| master == "local" || master.starts_with("local["))
+    }
+
     /// Takes from `others` whatever is not set here.
     pub(crate) fn fall_back_on(&mut self, mut others: Self) {
         others.entries.append(&mut self.entries);

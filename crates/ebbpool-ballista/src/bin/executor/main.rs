@@ -22,7 +22,8 @@ async fn main() -> Result<()> {
     let work_dir = match &options.work_dir {
         Some(folder) => folder,
         None => {
-            temporary = tempfile::tempdir().context("cannot create a folder; give --work-dir")?;
+            temporary = tempfile::tempdir_in(ebbpool::Disk::temp_dir())
+                .context("cannot create a folder; give --work-dir")?;
             temporary.path()
         }
     };
