@@ -1,4 +1,4 @@
-//! DataFusion's own calls through the adapter, beside the stock pool that also names its consumers.
+//! DataFusion's own calls through the adapter, beside its stock pools.
 
 use std::hint::black_box;
 use std::num::NonZero;
@@ -30,12 +30,14 @@ fn main() {
     for (threads, label) in thread_counts(&[1, 2, 8]) {
         let ours = Budget::new(BUDGET as u64).unwrap().memory_pool("query");
         let named = NonZero::new(5).unwrap();
+        let greedy = Arc::new(GreedyMemoryPool::new(BUDGET)) as _;
         let theirs = Arc::new(TrackConsumersPool::new(GreedyMemoryPool::new(BUDGET), named)) as _;
         table
             .row(format!("Pair through the DataFusion adapter, {label}"))
             .contender("ebbpool", |ops| pairs(&ours, threads, ops))
+            .contender("GreedyMemoryPool", |ops| pairs(&greedy, threads, ops))
             .contender("TrackConsumersPool", |ops| pairs(&theirs, threads, ops))
-            .goal(1.5, 3.0)
+            .headline()
             .time();
     }
     table.finish();

@@ -42,7 +42,7 @@ fn main() {
     let clock = ("Clock", ours::<Clock>());
     for ours in [clock, ("Lru", ours::<Lru>()), ("Lirs", ours::<Lirs>())] {
         let row = table.row(format!("Bytes a block, {}", ours.0));
-        row.goal(1.0, (foyer.1 / 8.0).round() / 10.0).figures("B", [ours, foyer, moka]);
+        row.figures("B", [ours, foyer, moka]);
     }
     let quick = ("quick_cache", bytes_a_block(Quick::<u64>::new));
     table.row("Bytes a block, beside the smallest").figures("B", [clock, quick]);

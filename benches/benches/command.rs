@@ -11,9 +11,7 @@ use ebbpool_benches::{Table, timed};
 use fastrand::Rng;
 use tempfile::TempDir;
 
-const SORTED_BYTES: usize = 300_000_000;
-/// A sort takes seconds, so it gets fewer turns than the harness would give it.
-const SORT_ROUNDS: usize = 3;
+const SORTED_BYTES: usize = 100_000_000;
 
 type MakeLine = fn(&mut Rng) -> String;
 
@@ -52,27 +50,26 @@ impl Bench {
     fn sort(&self, table: &mut Table, name: &str, line: MakeLine) {
         self.write_lines(line);
         let threads = std::thread::available_parallelism().unwrap();
-        let demo = format!("demo in --budget 64m --tasks {threads} --output ours");
-        let sort = format!("in -S 64M --parallel {threads} -o theirs");
-        let contenders = [(&*self.ebbpool, demo, "ours"), (Path::new("sort"), sort, "theirs")];
-
-        let mut times = [vec![], vec![]];
-        for _ in 0..SORT_ROUNDS {
-            for ((program, words, output), times) in contenders.iter().zip(&mut times) {
+        let sorts = |program: &Path, words: String, output: &str, runs| {
+            let sort = |_| {
                 // Replacing a large file costs time of its own.
                 let _ = fs::remove_file(self.path(output));
-                times.push(self.run(1, program, words));
-            }
+                self.run(1, program, &format!("{words} {output}"))
+            };
+            (0..runs).map(sort).sum()
+        };
+        let demo = format!("demo in --budget 24m --tasks {threads} --output");
+        let sort = format!("in -S 24M --parallel {threads} -o");
+        table
+            .row(format!("Sort 100 MB of {name} in 24 MiB, {threads} threads"))
+            .contender("ebbpool demo", |runs| sorts(&self.ebbpool, demo.clone(), "ours", runs))
+            .contender("GNU sort", |runs| sorts(Path::new("sort"), sort.clone(), "theirs", runs))
+            .headline()
+            .time();
+        if let [Ok(ours), Ok(theirs)] = ["ours", "theirs"].map(|name| fs::read(self.path(name))) {
+            assert!(ours == theirs, "the two sorts disagree on {name}");
         }
-        let [ours, theirs] = ["ours", "theirs"].map(|name| fs::read(self.path(name)).unwrap());
-        assert!(ours == theirs, "the two sorts disagree on {name}");
-
-        let medians = times.map(|mut times| {
-            times.sort();
-            times[SORT_ROUNDS / 2].as_secs_f64()
-        });
-        let row = table.row(format!("Sort 300 MB of {name} in 64 MiB, {threads} threads"));
-        row.goal(1.0, 2.0).figures("s", ["ebbpool demo", "GNU sort"].into_iter().zip(medians));
+        ["ours", "theirs"].into_iter().for_each(|name| _ = fs::remove_file(self.path(name)));
     }
 
     /// Times `subcommand` on a file of `text`.

@@ -103,7 +103,8 @@ fn tier(table: &mut Table, name: &str, size: u64) {
                 blocks
                     .time_writes(ops, plain_file, |mut to, _| to.write_all(&blocks.bytes).unwrap())
             });
-        if size == MIB { write.goal(0.8, 1.0) } else { write }.time();
+        if size == MIB && level == StorageLevel::MemoryAndDisk { write.headline() } else { write }
+            .time();
 
         let cache = LazyCell::new(|| {
             let cache = blocks.cache(level);
@@ -133,7 +134,8 @@ fn tier(table: &mut Table, name: &str, size: u64) {
                     black_box(bytes);
                 })
             });
-        if size == MIB { read.goal(0.8, 1.0) } else { read }.time();
+        if size == MIB && level == StorageLevel::MemoryAndDisk { read.headline() } else { read }
+            .time();
     }
 }
 

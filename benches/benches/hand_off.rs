@@ -125,7 +125,6 @@ fn main() {
         .row("Hand-off, from 10 to 1000 blocked threads")
         .contender("1000", contender(Crowd::ebbpool, 1000))
         .contender("10", contender(Crowd::ebbpool, 10))
-        .goal(0.5, 1.0)
         .time();
     table.finish();
 }

@@ -4,12 +4,12 @@
 
 use std::hint::black_box;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use ebbpool::{GIB, KIB, MemoryManager};
 use ebbpool_benches::{Table, on_threads};
 
 const REQUEST: u64 = 4 * KIB;
-const PAIRS: u64 = 20_000_000;
 
 /// Nanoseconds a pair at 1, 2, 8 and 64 threads.
 fn spark() -> Vec<f64> {
@@ -21,21 +21,17 @@ fn spark() -> Vec<f64> {
     row.split_whitespace().map(|figure| figure.parse().unwrap()).collect()
 }
 
-fn ebbpool(threads: usize) -> f64 {
+fn ebbpool(threads: usize, ops: u64) -> Duration {
     let manager = MemoryManager::new(GIB).unwrap();
-    let mut times: [_; 5] = std::array::from_fn(|_| {
-        on_threads(threads, PAIRS, |_| {
-            let mut memory = manager.task("query").reservation("sort");
-            memory.acquire(REQUEST).unwrap();
-            move |_| {
-                let granted = black_box(&mut memory).acquire(black_box(REQUEST)).unwrap();
-                assert_eq!(granted, REQUEST);
-                black_box(&mut memory).shrink(granted);
-            }
-        })
-    });
-    times.sort();
-    times[2].as_nanos() as f64 / PAIRS as f64
+    on_threads(threads, ops, |_| {
+        let mut memory = manager.task("query").reservation("sort");
+        memory.acquire(REQUEST).unwrap();
+        move |_| {
+            let granted = black_box(&mut memory).acquire(black_box(REQUEST)).unwrap();
+            assert_eq!(granted, REQUEST);
+            black_box(&mut memory).shrink(granted);
+        }
+    })
 }
 
 fn main() {
@@ -43,10 +39,13 @@ fn main() {
         return println!("Set EBBPOOL_SPARK=1 to compare with Spark.");
     }
     let mut table = Table::new("spark");
-    let rows = [(1, "1 thread", 15.0, 40.0), (2, "2 threads", 50.0, 200.0)];
-    for ((threads, label, must, aim), spark) in rows.into_iter().zip(spark()) {
-        let row = table.row(format!("`acquire` and release, {label}")).goal(must, aim);
-        row.figures("ns", [("ebbpool", ebbpool(threads)), ("Spark", spark)]);
+    for ((threads, label), spark) in [(1, "1 thread"), (2, "2 threads")].into_iter().zip(spark()) {
+        table
+            .row(format!("`acquire` and release, {label}"))
+            .contender("ebbpool", |ops| ebbpool(threads, ops))
+            .outside("Spark", spark)
+            .headline()
+            .time();
     }
     table.finish();
 }

@@ -184,7 +184,6 @@ fn main() {
             .row(name)
             .contender("100,000 tasks", |ops| operation(many, ops))
             .contender("10 tasks", |ops| operation(few, ops))
-            .goal(0.5, 1.0)
             .time();
     }
     table

@@ -1,8 +1,7 @@
 //! The harness of ebbpool's benchmarks: contenders side by side, and a table of their ratios.
 //!
 //! A contender is a closure that performs a given number of operations and returns how long they
-//! took. Criterion times each one and keeps its history. The ratios come from further rounds in
-//! which the contenders take turns, so that a noisy moment does not fall on one of them alone.
+//! took. Criterion times each one, and the figures are its medians.
 //!
 //! ```no_run
 //! use std::hint::black_box;
@@ -14,7 +13,6 @@
 //!     .row("halving, 2 threads")
 //!     .contender("shift", |ops| on_threads(2, ops, |_| |i| _ = black_box(i) >> black_box(1)))
 //!     .contender("divide", |ops| on_threads(2, ops, |_| |i| _ = black_box(i) / black_box(2)))
-//!     .goal(1.0, 2.0)
 //!     .time();
 //! table.row("size").figures("B", [("u32", 4.0), ("u64", 8.0)]);
 //! table.finish();
@@ -24,6 +22,7 @@
 
 #![forbid(unsafe_code)]
 
+mod estimates;
 mod result;
 mod table;
 mod threads;

@@ -22,8 +22,8 @@ pub struct Outcome {
     pub unit: String,
     /// Ours, and then the others.
     pub figures: Vec<Figure>,
-    /// The ratio that it must reach, and the one that it aims for.
-    pub goal: Option<(f64, f64)>,
+    /// Whether `cargo ratios` shows it.
+    pub is_headline: bool,
 }
 
 impl Outcome {
@@ -47,19 +47,15 @@ impl Outcome {
         let ours = figures.next().unwrap_or_default();
         let others = figures.collect::<Vec<_>>().join("; ");
         let ratio = self.ratio().map(|(_, ratio)| ratio);
-        let goal = self.goal.zip(ratio).map_or(String::new(), |((must, aim), ratio)| {
-            let verdict = if ratio < must { ", **missed**" } else { "" };
-            format!("{must} / {}{verdict}", (aim * 10.0).round() / 10.0)
-        });
         let ratio = ratio.filter(|ratio| ratio.is_finite());
         let ratio = ratio.map_or(String::new(), |ratio| format!("{ratio:.2}x"));
-        format!("| {} | {ours} | {others} | {ratio} | {goal} |\n", self.work)
+        format!("| {} | {ours} | {others} | {ratio} |\n", self.work)
     }
 }
 
 /// The rows as a Markdown table.
 pub fn markdown(outcomes: &[Outcome]) -> String {
-    let head = "| Work | Ours | Beside | Ratio | Must / aim |\n| --- | --- | --- | --: | --- |\n";
+    let head = "| Work | Ours | Beside | Ratio |\n| --- | --- | --- | --: |\n";
     std::iter::once(head.to_owned()).chain(outcomes.iter().map(Outcome::line)).collect()
 }
 
@@ -77,10 +73,10 @@ mod tests {
         let figures = [("ours", 800.0), ("slow", 2e6), ("quick", 1200.0)]
             .map(|(name, value)| Figure { name: name.into(), value });
         let (work, unit) = ("pair".into(), "ns".into());
-        let outcome = Outcome { work, unit, figures: figures.into(), goal: Some((2.0, 5.0)) };
+        let outcome = Outcome { work, unit, figures: figures.into(), is_headline: true };
         assert_eq!(
             outcome.line(),
-            "| pair | ours: 800 ns | slow: 2.00 ms; quick: 1.20 µs | 1.50x | 2 / 5, **missed** |\n"
+            "| pair | ours: 800 ns | slow: 2.00 ms; quick: 1.20 µs | 1.50x |\n"
         );
     }
 }

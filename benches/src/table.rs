@@ -1,15 +1,10 @@
 //! Running the contenders of each row.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use criterion::{Criterion, SamplingMode};
 
-use crate::{Figure, Outcome, markdown, results_folder};
-
-/// How many turns each contender has. Its figure is the median.
-const ROUNDS: usize = 7;
-/// The least time that a turn takes.
-const TURN: Duration = Duration::from_millis(40);
+use crate::{Figure, Outcome, estimates, markdown, results_folder};
 
 /// The rows of one benchmark.
 #[must_use = "call `finish` to print the table"]
@@ -23,17 +18,24 @@ impl Table {
     /// Starts on a table, with criterion's options from the command line.
     pub fn new(topic: &'static str) -> Self {
         let criterion = Criterion::default()
+            .output_directory(&estimates::folder(topic))
             .sample_size(10)
             .nresamples(2000)
-            .warm_up_time(Duration::from_millis(50))
-            .measurement_time(Duration::from_millis(200))
+            .warm_up_time(Duration::from_millis(100))
+            .measurement_time(Duration::from_millis(400))
             .configure_from_args();
         Self { topic, criterion, outcomes: Vec::new() }
     }
 
     /// Starts on a row.
     pub fn row<'a>(&'a mut self, work: impl Into<String>) -> Row<'a> {
-        Row { table: self, work: work.into(), contenders: Vec::new(), goal: None }
+        Row {
+            table: self,
+            work: work.into(),
+            contenders: Vec::new(),
+            outside: None,
+            is_headline: false,
+        }
     }
 
     /// Prints the table, and saves it for `cargo ratios`.
@@ -62,27 +64,14 @@ struct Contender<'a> {
     run: Box<dyn FnMut(u64) -> Duration + 'a>,
 }
 
-impl Contender<'_> {
-    /// How many operations fill a turn, or as many as its set-up leaves time for.
-    fn calibrate(&mut self) -> u64 {
-        let mut ops = 1;
-        loop {
-            let start = Instant::now();
-            if (self.run)(ops) >= TURN || (ops > 1 && start.elapsed() >= 10 * TURN) {
-                return ops;
-            }
-            ops *= 2;
-        }
-    }
-}
-
 /// One piece of work. The first contender is ours, and is set against the best of the rest.
 #[must_use = "call `time` or `figures` to fill the row in"]
 pub struct Row<'a> {
     table: &'a mut Table,
     work: String,
     contenders: Vec<Contender<'a>>,
-    goal: Option<(f64, f64)>,
+    outside: Option<(String, f64)>,
+    is_headline: bool,
 }
 
 impl<'a> Row<'a> {
@@ -99,56 +88,51 @@ impl<'a> Row<'a> {
         self
     }
 
-    /// The ratio that the row must reach, and the one that it aims for.
-    pub fn goal(self, must: f64, aim: f64) -> Self {
-        Self { goal: Some((must, aim)), ..self }
+    /// Adds a peer that cannot run in this process, with the nanoseconds that it has measured.
+    pub fn outside(self, name: impl Into<String>, nanoseconds: f64) -> Self {
+        Self { outside: Some((name.into(), nanoseconds)), ..self }
     }
 
-    /// Times the contenders, in nanoseconds an operation.
+    /// Puts the row in the summary and the plot of `cargo ratios`.
+    pub fn headline(self) -> Self {
+        Self { is_headline: true, ..self }
+    }
+
+    /// Has criterion time the contenders, and takes its medians, in nanoseconds an operation.
     pub fn time(mut self) {
+        let start = SystemTime::now();
         let mut group = self.table.criterion.benchmark_group(&self.work);
         group.sampling_mode(SamplingMode::Flat);
-        let mut left_out = false;
-        for Contender { name, run } in &mut self.contenders {
-            let mut ran = false;
-            group.bench_function(&*name, |bencher| {
+        let mut names = Vec::new();
+        for Contender { name, mut run } in self.contenders.drain(..) {
+            let mut is_set_up = false;
+            group.bench_function(&name, |bencher| {
                 // Lazy set-up must not count towards the warm-up, which sizes the samples.
-                if !std::mem::replace(&mut ran, true) {
+                if !std::mem::replace(&mut is_set_up, true) {
                     run(1);
                 }
-                bencher.iter_custom(&mut *run);
+                bencher.iter_custom(&mut run);
             });
-            left_out |= !ran;
+            names.push(name);
         }
         group.finish();
 
-        let mut contenders = std::mem::take(&mut self.contenders);
-        if left_out {
-            return;
+        let medians = estimates::medians(self.table.topic, &self.work, start);
+        let figure = |name: String| medians.get(&name).map(|&median| (name, median));
+        if let Some(mut figures) = names.into_iter().map(figure).collect::<Option<Vec<_>>>() {
+            figures.extend(self.outside.take());
+            self.figures("ns", figures);
         }
-        let turns: Vec<_> = contenders.iter_mut().map(Contender::calibrate).collect();
-        let mut times = vec![Vec::new(); contenders.len()];
-        for _ in 0..ROUNDS {
-            for ((contender, &ops), times) in contenders.iter_mut().zip(&turns).zip(&mut times) {
-                times.push((contender.run)(ops).as_nanos() as f64 / ops as f64);
-            }
-        }
-        let median = |mut times: Vec<f64>| {
-            times.sort_by(f64::total_cmp);
-            times[ROUNDS / 2]
-        };
-        let names = contenders.into_iter().map(|contender| contender.name);
-        self.figures("ns", names.zip(times.into_iter().map(median)));
     }
 
-    /// Records figures that were measured some other way, ours first. Less is better.
+    /// Records figures that are not times, ours first. Less is better.
     pub fn figures<N: Into<String>>(self, unit: &str, figures: impl IntoIterator<Item = (N, f64)>) {
         let figure = |(name, value): (N, f64)| Figure { name: name.into(), value };
         self.table.outcomes.push(Outcome {
             work: self.work,
             unit: unit.into(),
             figures: figures.into_iter().map(figure).collect(),
-            goal: self.goal,
+            is_headline: self.is_headline,
         });
     }
 }

@@ -1,4 +1,4 @@
-//! The cache beside quick_cache, foyer and moka, and from ten thousand to ten million blocks.
+//! The cache beside quick_cache, TinyUFO, foyer and moka, and from ten thousand to ten million blocks.
 
 mod crowds;
 mod operations;

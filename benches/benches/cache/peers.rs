@@ -105,6 +105,27 @@ impl<V: Value> Contender for Quick<V> {
     }
 }
 
+/// It has its own hasher, and keeps only the hash of a key.
+pub(crate) struct Ufo<V: Value>(tinyufo::TinyUfo<u64, V::Shared>);
+
+impl<V: Value> Ufo<V> {
+    pub(crate) fn new(blocks: u64) -> Self {
+        Self(tinyufo::TinyUfo::new(blocks as usize, blocks as usize))
+    }
+}
+
+impl<V: Value> Contender for Ufo<V> {
+    #[inline]
+    fn read(&self, key: u64) -> bool {
+        found(self.0.get(&key))
+    }
+
+    #[inline]
+    fn write(&self, key: u64) {
+        self.0.put(key, V::shared(key), 1);
+    }
+}
+
 pub(crate) struct Foyer<V: Value>(foyer_memory::Cache<u64, V, RandomState>);
 
 impl<V: Value> Foyer<V> {

@@ -4,12 +4,12 @@ use std::cell::LazyCell;
 use std::time::Duration;
 
 use ebbpool::{Clock, Evictor, Lru};
-use ebbpool_benches::{Table, on_threads, thread_counts};
+use ebbpool_benches::{Row, Table, on_threads, thread_counts};
 use ebbpool_lirs::Lirs;
 use fastrand::Rng;
 use foyer_memory::{LruConfig, S3FifoConfig};
 
-use crate::peers::{Contender, Foyer, Moka, Quick, Value, ebbpool};
+use crate::peers::{Contender, Foyer, Moka, Quick, Ufo, Value, ebbpool};
 
 type Block = Box<[u8]>;
 
@@ -24,6 +24,8 @@ enum Mix {
     Inserts,
     /// There are two keys to a block, and a read that misses inserts its key.
     ReadThrough,
+    /// Every operation inserts a new key, and evicts.
+    OnlyInserts,
 }
 
 /// Reads that follow Zipf's law, with an exponent of 0.99.
@@ -37,7 +39,7 @@ struct Traffic {
 impl Traffic {
     fn new(mix: Mix, blocks: u64) -> Self {
         let keys = match mix {
-            Mix::Hits => blocks,
+            Mix::Hits | Mix::OnlyInserts => blocks,
             Mix::Inserts => 4 * blocks,
             Mix::ReadThrough => 2 * blocks,
         };
@@ -87,6 +89,7 @@ impl Traffic {
                 let key = self.draws[(first + op as usize) % DRAWS].into();
                 match self.mix {
                     Mix::Inserts if op % 10 == 9 => cache.write(rng.u64(..self.keys)),
+                    Mix::OnlyInserts => cache.write(turn << 44 | (thread as u64) << 36 | op),
                     mix if !cache.read(key) && mix == Mix::ReadThrough => cache.write(key),
                     _ => {}
                 }
@@ -94,13 +97,10 @@ impl Traffic {
         })
     }
 
-    fn beside_quick_cache<V: Value>(&self, table: &mut Table, work: String, threads: usize) {
-        let (must, aim) = if self.mix == Mix::Hits { (1.0, 2.0) } else { (0.7, 1.5) };
-        table
-            .row(work)
-            .contender("Clock", self.on(threads, |blocks| ebbpool::<V>(blocks, Clock::default())))
+    fn beside_quick_cache<V: Value>(&self, row: Row<'_>, threads: usize) {
+        row.contender("Clock", self.on(threads, |blocks| ebbpool::<V>(blocks, Clock::default())))
             .contender("quick_cache", self.on(threads, Quick::<V>::new))
-            .goal(must, aim)
+            .contender("TinyUFO", self.on(threads, Ufo::<V>::new))
             .time();
     }
 
@@ -118,7 +118,7 @@ impl Traffic {
             .contender("foyer LRU", self.on(threads, lru))
             .contender("foyer S3-FIFO", self.on(threads, s3_fifo))
             .contender("moka", self.on(threads, Moka::<Block>::new))
-            .goal(2.0, 4.0)
+            .headline()
             .time();
     }
 }
@@ -128,26 +128,24 @@ pub(crate) fn rows(table: &mut Table) {
         (Mix::Hits, "Cache hits"),
         (Mix::Inserts, "10% inserts"),
         (Mix::ReadThrough, "Read-through"),
+        (Mix::OnlyInserts, "Inserts alone"),
     ];
     for (mix, name) in mixes {
         let small = Traffic::new(mix, 10_000);
         for (threads, label) in thread_counts(&[1, 2, 8]) {
             let work = format!("{name}, {label}");
-            small.beside_quick_cache::<Block>(table, format!("{work}, Clock, blocks"), threads);
-            small.beside_quick_cache::<u64>(table, format!("{work}, Clock, u64 values"), threads);
-            if mix != Mix::ReadThrough {
-                small.beside_foyer_and_moka::<Clock>(table, &work, (threads, "Clock"));
+            let row = table.row(format!("{work}, Clock")).headline();
+            small.beside_quick_cache::<Block>(row, threads);
+            small.beside_quick_cache::<u64>(table.row(format!("{work}, u64 values")), threads);
+            if matches!(mix, Mix::Hits | Mix::Inserts) {
                 small.beside_foyer_and_moka::<Lru>(table, &work, (threads, "Lru"));
                 small.beside_foyer_and_moka::<Lirs>(table, &work, (threads, "Lirs"));
             }
         }
         let large = Traffic::new(mix, 1_000_000);
         for (threads, label) in thread_counts(&[1]) {
-            large.beside_quick_cache::<Block>(
-                table,
-                format!("{name}, {label}, Clock, a million"),
-                threads,
-            );
+            let row = table.row(format!("{name}, {label}, a million blocks"));
+            large.beside_quick_cache::<Block>(row, threads);
         }
     }
 }

@@ -1,7 +1,6 @@
-//! Reserving and releasing execution memory, beside DataFusion's pools and a mutex.
+//! Reserving and releasing execution memory, beside DataFusion's pools.
 
-mod full_cache;
-mod locked;
+mod full_pool;
 mod pairs;
 
 use ebbpool_benches::Table;
@@ -11,6 +10,6 @@ fn main() {
     pairs::pairs(&mut table);
     pairs::ramps(&mut table);
     pairs::short_tasks(&mut table);
-    full_cache::pairs_beside_inserts(&mut table);
+    full_pool::rows(&mut table);
     table.finish();
 }

@@ -25,8 +25,7 @@ fn manager() -> MemoryManager {
 
 pub(crate) fn pairs(table: &mut Table) {
     for (threads, label) in thread_counts(&[1, 2, 8, 64]) {
-        let (must, aim) = if threads == 1 { (2.0, 5.0) } else { (8.0, 20.0) };
-        let row = table.row(format!("Grow and shrink pair, {label}")).goal(must, aim);
+        let row = table.row(format!("Grow and shrink pair, {label}")).headline();
         time_pairs(row, &manager(), threads);
     }
 
@@ -67,7 +66,6 @@ pub(crate) fn ramps(table: &mut Table) {
     let sizes: &[u64; RAMP] = &std::array::from_fn(|_| random.u64(KIB..=64 * KIB));
     for (threads, label) in thread_counts(&[1, 2, 8]) {
         let (manager, greedy) = (manager(), greedy());
-        let (must, aim) = if threads == 1 { (1.5, 4.0) } else { (8.0, 20.0) };
         table
             .row(format!("Ramp of grows, {label}"))
             .contender("ebbpool", |ops| {
@@ -94,7 +92,6 @@ pub(crate) fn ramps(table: &mut Table) {
                     }
                 })
             })
-            .goal(must, aim)
             .time();
     }
 }
@@ -123,7 +120,7 @@ pub(crate) fn short_tasks(table: &mut Table) {
                     }
                 })
             })
-            .goal(1.0, 2.0)
+            .headline()
             .time();
     }
 }

@@ -42,12 +42,11 @@ pub(crate) fn bytes_spilled(table: &mut Table, disk: &Disk) {
         ("each half the last, 2 budgets in all", halving(BUDGET * 2)),
         ("each half the last, 4 budgets in all", halving(BUDGET * 4)),
     ];
-    for (index, (name, mixes)) in workloads.iter().enumerate() {
+    for (name, mixes) in &workloads {
         let elastic = median(|| spilled(mixes, Elastic::default(), BUDGET, disk));
         let unified = median(|| spilled(mixes, Unified::default(), BUDGET, disk));
         let fixed = spilled(mixes, Unified::default(), BUDGET / 8, disk);
         let row = table.row(format!("Spilled by eight sorts: {name}"));
-        let row = if index == 0 { row.goal(2.0, 4.0) } else { row };
         row.figures("MiB", [("`Elastic`", elastic), ("1/8 each", fixed)]);
         table.row("The same").figures("MiB", [("`Unified`", unified), ("1/8 each", fixed)]);
     }

@@ -1,4 +1,4 @@
-//! `cargo ratios`: runs every benchmark, prints the rows that have a goal, and plots them.
+//! `cargo ratios`: runs every benchmark, prints the headline rows, and plots them.
 //!
 //! `cargo ratios --saved` runs nothing, and shows the latest results of each benchmark.
 
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ebbpool_benches::{Outcome, markdown, results_folder};
 
 /// The benchmarks that set ebbpool beside a peer, in the order of the table.
-const TOPICS: [&str; 6] = ["reserve", "spark", "adapter", "cache", "cache_bytes", "command"];
+const TOPICS: [&str; 6] = ["reserve", "spark", "adapter", "cache", "disk", "command"];
 
 fn main() -> Result<()> {
     let folder = results_folder();
@@ -32,7 +32,7 @@ fn main() -> Result<()> {
     let mut rows: Vec<Outcome> = Vec::new();
     for path in TOPICS.iter().map(saved).filter(|path| path.exists()) {
         let outcomes: Vec<Outcome> = serde_json::from_slice(&fs::read(path)?)?;
-        rows.extend(outcomes.into_iter().filter(|outcome| outcome.goal.is_some()));
+        rows.extend(outcomes.into_iter().filter(|outcome| outcome.is_headline));
     }
     ensure!(!rows.is_empty(), "no results are saved; run `cargo ratios` first");
     println!("\n{}", markdown(&rows));
