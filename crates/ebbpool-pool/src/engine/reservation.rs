@@ -102,9 +102,12 @@ impl ReservationState {
 
     #[inline(never)]
     fn shrink_outside_lease(&mut self, bytes: u64) {
-        if let Some(pattern) = self.lease.count_shrink(bytes) {
+        if self.lease.keeps_releases() {
             self.end_lease();
-            self.open_lease(pattern);
+        }
+        // Ending the lease may have shown that it was revoked.
+        if self.lease.keeps_releases() {
+            self.open_lease(Pattern::Shrinking { bytes });
             if self.lease.shrink(&self.consumer.lease, bytes) {
                 return;
             }
@@ -133,7 +136,7 @@ impl ReservationState {
         if let Some(mut locked) = self.task.engine.try_lock()
             && locked.open_lease(&self.task, (&mut self.lease, &self.consumer), pattern).is_none()
         {
-            self.lease.note_refusal();
+            self.lease.note_refusal(pattern);
         }
     }
 

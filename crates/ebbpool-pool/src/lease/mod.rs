@@ -94,7 +94,7 @@ pub(crate) struct LeaseOwner {
     released: u64,
     grows_until_lease: u16,
     was_revoked: bool,
-    /// Whether a grow has found too little free memory since the last shrink outside a lease.
+    /// Whether it has found too little free memory for a lease since it last lost one.
     was_short: bool,
 }
 
@@ -166,7 +166,8 @@ impl LeaseOwner {
         let state = cell.state.swap(ENDED, AcqRel);
         // A busy owner finds it closing, since the heavy fence takes longer than its next call.
         if state != OPEN {
-            (self.grows_until_lease, self.was_revoked) = (GROWS_AFTER_REVOCATION, true);
+            self.grows_until_lease = GROWS_AFTER_REVOCATION;
+            (self.was_revoked, self.was_short) = (true, false);
         }
         if state == OPEN || state == CLOSING { window.high } else { state }
     }
@@ -196,15 +197,14 @@ impl LeaseOwner {
 
     /// Counts a grow that free memory did not cover.
     pub(crate) fn count_short_grow(&mut self) {
-        self.was_short = self.count_down();
+        self.was_short |= self.count_down();
     }
 
-    /// Describes the lease to ask for before a shrink of `bytes`, if they were hard to get. A cache
-    /// would take them at once, and the next grow would have to evict again.
+    /// Whether to ask for a lease of what it is about to release, because that was hard to get. A
+    /// cache would take it at once, and the next grow would have to evict again.
     #[inline]
-    pub(crate) fn count_shrink(&mut self, bytes: u64) -> Option<Pattern> {
-        let keeps = std::mem::take(&mut self.was_short) && self.grows_until_lease == 0;
-        keeps.then_some(Pattern::Shrinking { bytes })
+    pub(crate) fn keeps_releases(&self) -> bool {
+        self.was_short
     }
 
     /// Returns whether it is time for a lease.
@@ -215,7 +215,8 @@ impl LeaseOwner {
         is_time
     }
 
-    pub(crate) fn note_refusal(&mut self) {
+    pub(crate) fn note_refusal(&mut self, pattern: Pattern) {
+        self.was_short = matches!(pattern, Pattern::Grown { .. });
         self.grows_until_lease = GROWS_AFTER_REFUSAL;
     }
 }
