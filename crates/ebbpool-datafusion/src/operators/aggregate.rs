@@ -30,6 +30,9 @@ pub(super) fn keeps_all_groups(aggregate: &AggregateExec) -> bool {
     let groups = aggregate.group_expr();
     let has_ordered_sets = is_ordered(aggregate) && groups.has_grouping_set();
     !(groups.is_empty() || has_ordered_sets || aggregate.maintains_input_order()[0])
+        && *aggregate.mode() != AggregateMode::PartialReduce
+        && aggregate.limit_options().is_none()
+        && claimed_order(aggregate).is_none()
 }
 
 /// Whether the optimizer has reversed an ordered function of an aggregation in one stage. DataFusion
