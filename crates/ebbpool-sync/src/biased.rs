@@ -19,7 +19,9 @@ use std::sync::Arc;
 
 use crate::atomic::AtomicUsize;
 use crate::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::{AsymmetricFence, CachePadded, IS_MODEL, Mutex, RaceCheck, ThreadId, yield_now};
+use crate::{
+    AsymmetricFence, CachePadded, IS_MODEL, Mutex, MutexGuard, RaceCheck, ThreadId, yield_now,
+};
 
 /// Taking the bias away costs a heavy fence, which this many calls amortise.
 const CALLS_BEFORE_BIAS: u32 = if IS_MODEL { 1 } else { 1024 };
@@ -68,16 +70,21 @@ impl Drop for Inside<'_> {
 
 impl<T> BiasedLock<T> {
     /// Lends the value to `call`. As with any mutex, `call` must not use this lock again.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, call: impl FnOnce(&mut T) -> R) -> R {
         let record = RECORD.try_with(|record| Arc::as_ptr(record));
         // SAFETY: a thread's record lives until its destructor runs, which is not during this call.
         let record = record.ok().map(|record| unsafe { &*record });
-        match record.and_then(|record| self.enter(record)) {
-            // SAFETY: we have the bias, and whoever takes it away waits until we have left.
-            Some(_inside) => unsafe { self.lend(call) },
-            None => self.with_mutex(call),
+        let inside = record.and_then(|record| self.enter(record));
+        let history = inside.is_none().then(|| self.lock_unbiased());
+        self.check.write();
+        // SAFETY: either we have the bias, and whoever takes it away waits until we have left, or we
+        // have the mutex and nobody has the bias.
+        let result = call(unsafe { &mut *self.value.get() });
+        if let Some(history) = history {
+            self.count_call(history);
         }
+        result
     }
 
     #[inline]
@@ -93,16 +100,19 @@ impl<T> BiasedLock<T> {
         (self.bias.load(Relaxed) == address(record)).then_some(inside)
     }
 
-    #[inline(never)]
-    fn with_mutex<R>(&self, call: impl FnOnce(&mut T) -> R) -> R {
+    #[cold]
+    fn lock_unbiased(&self) -> MutexGuard<'_, History> {
         let mut history = self.history.lock();
         if let Some(record) = history.biased.take() {
             self.bias.store(0, Relaxed);
             self.wait_for(&record);
         }
-        // SAFETY: we have the mutex, and nobody has the bias.
-        let result = unsafe { self.lend(call) };
+        history
+    }
 
+    /// Gives this thread the bias, if it is time for that.
+    #[cold]
+    fn count_call(&self, mut history: MutexGuard<'_, History>) {
         let thread = ThreadId::current();
         let calls = history.last.filter(|last| last.0 == thread).map_or(0, |last| last.1) + 1;
         history.last = Some((thread, calls % CALLS_BEFORE_BIAS));
@@ -110,25 +120,13 @@ impl<T> BiasedLock<T> {
             history.biased = RECORD.try_with(Arc::clone).ok();
             self.bias.store(history.biased.as_deref().map_or(0, address), Relaxed);
         }
-        result
     }
 
-    #[cold]
     fn wait_for(&self, record: &Record) {
         { record.fence }.heavy();
         while record.inside.load(Acquire) == address(self) {
             yield_now();
         }
-    }
-
-    /// # Safety
-    ///
-    /// No other call uses the value meanwhile.
-    #[inline]
-    unsafe fn lend<R>(&self, call: impl FnOnce(&mut T) -> R) -> R {
-        self.check.write();
-        // SAFETY: the caller's duty.
-        call(unsafe { &mut *self.value.get() })
     }
 }
 

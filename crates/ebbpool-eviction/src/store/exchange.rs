@@ -58,7 +58,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// Takes the lock, if `key` has no value and none on its way.
     #[inline(always)]
     fn lock_if_new(&self, hash: KeyHash, key: &K) -> Option<MutexGuard<'_, State<K, V>>> {
-        let mut state = self.state.lock();
+        let mut state = self.state.lock_backing_off();
         let is_new = self.table.find(&state.ids, hash, key).is_none()
             && state.flights.find(hash, key).is_none()
             && state.pending.find(hash, key).is_none();

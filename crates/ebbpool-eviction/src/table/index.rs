@@ -20,7 +20,7 @@ use super::KeyHash;
 use super::chunks::{CHUNK, Chunks, Detached, Guard};
 use crate::BlockId;
 
-/// With four ids to seven ways, about one block in fifty overflows just before a doubling.
+/// The index doubles at seven eighths of this, when about one block in a hundred overflows.
 const IDS_PER_BUCKET: u32 = 4;
 const WAYS: usize = 7;
 /// The buckets that one step of resizing adds or removes, and the fewest that there ever are.
@@ -215,7 +215,8 @@ impl Index {
     pub(super) fn insert(&self, guard: Guard<'_>, hash: KeyHash, id: BlockId, blocks: usize) {
         let shape = self.shape();
         let is_partly_split = shape.buckets() < shape.level();
-        if blocks > self.capacity() || (is_partly_split && !self.is_sparse(blocks)) {
+        let is_crowded = blocks > self.capacity() - self.capacity() / 8;
+        if is_crowded || (is_partly_split && !self.is_sparse(blocks)) {
             self.resize(guard, shape.buckets() + STEP);
         }
         self.place(guard, self.shape(), Mask::of(hash), id);

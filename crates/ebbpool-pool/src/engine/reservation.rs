@@ -48,7 +48,6 @@ impl ReservationState {
 
     /// Grows without a lease and without blocking, and opens a lease if it is time for one. The
     /// policy judges it as a reservation of `reserved` bytes. If this fails, no lease is open.
-    #[inline]
     pub(crate) fn grow_directly(&mut self, bytes: u64, reserved: u64) -> bool {
         self.end_lease();
         if let Some(monitor) = self.task.engine.monitor() {
