@@ -19,3 +19,16 @@ fn a_biased_lock_admits_one_thread_as_the_bias_moves() {
         assert_eq!(lock.with(|n| *n), 4);
     });
 }
+
+#[test]
+fn a_biased_lock_is_handed_on_when_its_thread_has_gone_on_to_another() {
+    model(3, Unified::default(), |_| {
+        let (lock, next) = (Arc::new(BiasedLock::<u32>::default()), BiasedLock::<u32>::default());
+        lock.with(|n| *n += 1);
+        let other = spawn(lock.clone(), |lock| lock.with(|n| *n += 1));
+        lock.with(|n| *n += 1);
+        next.with(|n| *n += 1);
+        other.join().unwrap();
+        assert_eq!(lock.with(|n| *n), 3);
+    });
+}

@@ -72,7 +72,7 @@ impl<T> BiasedLock<T> {
     /// Lends the value to `call`. As with any mutex, `call` must not use this lock again.
     #[inline(always)]
     pub fn with<R>(&self, call: impl FnOnce(&mut T) -> R) -> R {
-        let record = RECORD.try_with(|record| Arc::as_ptr(record));
+        let record = RECORD.try_with(Arc::as_ptr);
         // SAFETY: a thread's record lives until its destructor runs, which is not during this call.
         let record = record.ok().map(|record| unsafe { &*record });
         let inside = record.and_then(|record| self.enter(record));
@@ -93,7 +93,8 @@ impl<T> BiasedLock<T> {
         if record.inside.load(Relaxed) != 0 {
             return None;
         }
-        record.inside.store(address(self), Relaxed);
+        // Release: whoever waits for us to leave another lock may see this store instead.
+        record.inside.store(address(self), Release);
         let inside = Inside(record);
         record.fence.light();
         // Relaxed: only this thread gives itself the bias, and it did so under the mutex.

@@ -6,8 +6,8 @@ use crate::stats::{Evictions, telemetry};
 use crate::storage::{AccountState, Purpose};
 
 impl Engine {
-    /// What a pool's only cache has to evict before `bytes` fit. `None` if they fit already, or if
-    /// anybody else has a claim on what it would evict.
+    /// What a pool's only cache has to evict before `bytes` fit. `None` if they fit already or cannot,
+    /// or if anybody else has a claim on what it would evict.
     #[inline]
     pub(crate) fn shortfall(&self, bytes: u64) -> Option<u64> {
         let mut free = self.ledger.free(Side::Storage);
@@ -19,7 +19,8 @@ impl Engine {
             free = self.ledger.free(Side::Storage);
         }
         let is_claimed = free.has(Alert::Waiters) || free.debt() > 0;
-        (!is_claimed && free.available() < bytes).then(|| bytes - free.available())
+        let shortfall = bytes.saturating_sub(free.available());
+        (!is_claimed && (1..=self.ledger.storage()).contains(&shortfall)).then_some(shortfall)
     }
 
     /// Takes from free memory what the `victims` leave missing of `bytes`. Lock-free.

@@ -240,7 +240,7 @@ impl Locked<'_> {
         let pool = self.engine.figures_of(view.load, view.free);
         let cap = pool.terms(&view.task, &view.task.claim(pattern.bytes())).cap;
         let free = view.free.bytes().try_into().ok()?;
-        let window = Window::new(owner.size(), pattern, free, cap.saturating_sub(view.task.held))?;
+        let window = Window::new(owner.size(), pattern, free, cap.checked_sub(view.task.held)?)?;
         let bytes = window.high - owner.size();
         let with_lease = Load { execution: view.load.execution + bytes, ..view.load };
         if !LeaseMark::allows(rules, &with_lease, view.task.per_weight(view.task.held + bytes)) {

@@ -109,7 +109,10 @@ impl Engine {
     pub(crate) fn usage(&self) -> Usage {
         let mut locked = self.lock();
         locked.revoke_leases();
-        self.ledger.usage()
+        let usage = self.ledger.usage();
+        drop(locked);
+        self.refresh_gauges();
+        usage
     }
 
     pub(crate) fn usage_with_credit(&self) -> Usage {
@@ -131,6 +134,7 @@ impl Engine {
     fn revoke_leases(&self) {
         if self.ledger.free(Side::Execution).has(Alert::Leases) {
             self.lock().revoke_leases();
+            self.refresh_gauges();
         }
     }
 

@@ -12,6 +12,8 @@ const RESOLUTION: u64 = 1024;
 #[derive(Default)]
 pub(crate) struct Published {
     figures: [AtomicU64; 3],
+    /// Whether something else that they show has changed.
+    is_owed: AtomicBool,
     is_busy: AtomicBool,
 }
 
@@ -19,17 +21,16 @@ impl Published {
     /// Calls `publish` until the gauges match `usage`, and at least once if it is `forced`. It never
     /// waits: a thread that is publishing already looks again when it has finished.
     #[inline]
-    pub(crate) fn refresh(
-        &self,
-        mut forced: bool,
-        usage: impl Fn() -> Usage,
-        publish: impl Fn(Usage),
-    ) {
-        while (forced || self.is_stale(usage())) && !self.is_busy.swap(true, SeqCst) {
+    pub(crate) fn refresh(&self, forced: bool, usage: impl Fn() -> Usage, publish: impl Fn(Usage)) {
+        if forced {
+            self.is_owed.store(true, SeqCst);
+        }
+        let is_due = || self.is_owed.load(SeqCst) || self.is_stale(usage());
+        while is_due() && !self.is_busy.swap(true, SeqCst) {
+            self.is_owed.store(false, SeqCst);
             let usage = usage();
             self.figures.iter().zip(figures(usage)).for_each(|(old, new)| old.store(new, SeqCst));
             publish(usage);
-            forced = false;
             self.is_busy.store(false, SeqCst);
         }
     }
@@ -46,4 +47,22 @@ impl Published {
 #[inline]
 fn figures(usage: Usage) -> [u64; 3] {
     [usage.execution, usage.storage, usage.debt]
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn a_forced_refresh_that_finds_another_under_way_is_made_up_for() {
+        let (published, calls) = (Published::default(), Cell::new(0));
+        published.refresh(true, Usage::default, |_| {
+            if calls.replace(calls.get() + 1) == 0 {
+                published.refresh(true, Usage::default, |_| unreachable!("one is under way"));
+            }
+        });
+        assert_eq!(calls.get(), 2);
+    }
 }

@@ -184,6 +184,28 @@ fn a_reservation_keeps_what_it_had_to_evict_for_across_a_release() {
 }
 
 #[test]
+fn bytes_that_were_forced_past_a_limit_are_not_kept_as_credit() {
+    let pool = pool_with(1 << 20, unified(0.0));
+    let mut memory = pool.task_builder("limited").limit(1000).build().reservation("sort");
+    (0..2).for_each(|_| memory.try_grow(500).unwrap());
+    memory.force_grow(5000).unwrap();
+    memory.free();
+    assert_eq!(kind(memory.try_grow(6000)), OverLimit);
+}
+
+#[test]
+fn a_spared_lease_ends_when_a_sibling_has_evicted_its_way_to_a_cap_that_then_falls() {
+    let pool = pool_with(1000, unified(0.0));
+    let cache = Shelf::new(&pool, "cache", &[100; 10]);
+    let mut memory = working(&pool);
+    let mut sibling = memory.task().reservation("sibling");
+    on_another_thread(|| sibling.grow(450).unwrap());
+    drop(cache);
+    let _second = pool.holder("second", 1);
+    assert_eq!(kind(memory.try_grow(100)), OverCap);
+}
+
+#[test]
 fn idle_credit_does_not_make_a_task_active() {
     let pool = pool();
     let _idle = leased(&pool.task("a"), 0);

@@ -131,6 +131,11 @@ impl<'a> Request<'a> {
         let take = Take { locked: true, leaving: seen.pool.headroom(terms.execution_limit) };
         let change = self.task.counter.grant(&engine.ledger, grant, take, &mut self.in_hand)?;
         locked.free(std::mem::take(&mut self.in_hand));
+        // A sibling may have a lease that was spared. As in a direct grant, whoever lowers the cap
+        // later sees the mark, and letting go of the lock sees whoever did so earlier.
+        if locked.has_leases() && engine.lease_mark.raise(seen.task.per_weight(change.held)) {
+            engine.ledger.synchronize();
+        }
         let ticket = self.ticket();
         if let Some(ticket) = ticket {
             locked.dequeue(ticket);
