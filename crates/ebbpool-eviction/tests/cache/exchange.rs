@@ -12,7 +12,8 @@ fn history(evictor: impl Evictor, seed: u64, has_listener: bool) -> Vec<impl Eq 
         if has_listener { builder.listener(Heard::default().listener()) } else { builder }.build();
     let (mut random, mut pins) = (fastrand::Rng::with_seed(seed), [const { None }; 2]);
     let call = |_| {
-        let (key, weight) = (random.u32(..40), if seed % 2 == 0 { 50 } else { random.u64(1..200) });
+        let (key, weight) =
+            (random.u32(..40), if seed.is_multiple_of(2) { 50 } else { random.u64(1..200) });
         match random.u8(..10) {
             0 => pins[random.usize(..2)] = cache.get(&key),
             1..5 => drop(cache.get(&key)),
