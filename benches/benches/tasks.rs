@@ -156,23 +156,25 @@ fn snapshots(pool: &Crowded, ops: u64) -> Duration {
 }
 
 /// One task has all of a pool in `count` operators, and each grow makes one of them spill.
-fn sibling_spills(count: u64, ops: u64) -> Duration {
-    let task = MemoryManager::new(count * REQUEST).unwrap().task("query");
-    let partition = |_| {
-        let mut partition = task.spillable("partition", Discard);
-        drop(partition.grow(REQUEST).unwrap());
-        partition
-    };
-    let (mut partitions, mut join) =
-        ((0..count).map(partition).collect::<Vec<_>>(), task.reservation("join"));
-    let mut spill_one = |_| {
-        join.grow(REQUEST).unwrap();
-        join.free();
-        // Of equal operators, the oldest spills.
-        drop(partitions[0].grow(REQUEST).unwrap());
-    };
-    spill_one(0);
-    timed(ops, spill_one)
+fn sibling_spills(count: u64) -> impl FnMut(u64) -> Duration {
+    let mut operators = LazyCell::new(move || {
+        let task = MemoryManager::new(count * REQUEST).unwrap().task("query");
+        let partition = |_| {
+            let mut partition = task.spillable("partition", Discard);
+            drop(partition.grow(REQUEST).unwrap());
+            partition
+        };
+        ((0..count).map(partition).collect::<Vec<_>>(), task.reservation("join"))
+    });
+    move |ops| {
+        let (partitions, join) = &mut *operators;
+        timed(ops, |_| {
+            join.grow(REQUEST).unwrap();
+            join.free();
+            // Of equal operators, the oldest spills.
+            drop(partitions[0].grow(REQUEST).unwrap());
+        })
+    }
 }
 
 fn main() {
@@ -193,8 +195,8 @@ fn main() {
         .time();
     table
         .row("Make an operator of the same task spill")
-        .contender("100,000 operators", |ops| sibling_spills(100_000, ops))
-        .contender("10 operators", |ops| sibling_spills(10, ops))
+        .contender("100,000 operators", sibling_spills(100_000))
+        .contender("10 operators", sibling_spills(10))
         .time();
     table.finish();
 }
