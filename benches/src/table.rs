@@ -125,7 +125,8 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Records figures that are not times, ours first. Less is better.
+    /// Records what criterion cannot measure, such as a size or one long wait. Ours comes first, and
+    /// less is better.
     pub fn figures<N: Into<String>>(self, unit: &str, figures: impl IntoIterator<Item = (N, f64)>) {
         let figure = |(name, value): (N, f64)| Figure { name: name.into(), value };
         self.table.outcomes.push(Outcome {
