@@ -14,6 +14,8 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 const VARYING_VALUE_BYTES: usize = 32;
 /// The aggregates whose state does not grow with their input.
 const FIXED_STATE: [&str; 5] = ["avg", "count", "max", "min", "sum"];
+/// Those whose state grows, and which report it if they have one accumulator for all groups.
+const REPORTED_STATE: [&str; 1] = ["string_agg"];
 
 #[derive(Debug, Default)]
 pub(crate) struct Shape {
@@ -47,7 +49,11 @@ impl Shape {
         }
         let aggregate = operator.downcast_ref::<AggregateExec>();
         self.hides_state |= aggregate.iter().flat_map(|it| it.aggr_expr()).any(|function| {
-            function.is_distinct() || !FIXED_STATE.contains(&function.fun().name())
+            let name = function.fun().name();
+            let is_reported = groups.is_some()
+                && REPORTED_STATE.contains(&name)
+                && function.groups_accumulator_supported();
+            function.is_distinct() || !(FIXED_STATE.contains(&name) || is_reported)
         }) || operator.is::<BoundedWindowAggExec>();
         self.depends_on_row_order |= groups.is_some_and(|groups| {
             let is_ordered = groups.aggr_expr().iter().any(|it| !it.order_bys().is_empty());
@@ -89,5 +95,30 @@ pub(crate) fn has_float(kind: &DataType) -> bool {
         DataType::Union(fields, _) => fields.iter().any(|(_, field)| has_float(field.data_type())),
         DataType::Dictionary(_, values) => has_float(values),
         other => other.is_floating(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::error::Result;
+    use datafusion::prelude::SessionContext;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_state_that_grows_unreported_counts_as_hidden() -> Result<()> {
+        for (aggregate, groups, is_hidden) in [
+            ("sum(n)", "group by n % 2", false),
+            ("string_agg(s, ',')", "group by n % 2", false),
+            ("string_agg(s, ',' order by n)", "group by n % 2", true),
+            ("string_agg(s, ',')", "", true),
+            ("median(n)", "group by n % 2", true),
+        ] {
+            let rows = "(select value as n, cast(value as varchar) as s from range(9))";
+            let sql = format!("select {aggregate} from {rows} {groups}");
+            let plan = SessionContext::new().sql(&sql).await?.create_physical_plan().await?;
+            assert_eq!(Shape::of(&plan).hides_state, is_hidden, "{sql}");
+        }
+        Ok(())
     }
 }
