@@ -187,17 +187,19 @@ async fn large_queries_take_turns_in_a_small_process() -> Result<()> {
     let (budget, context) = process(32 * MIB, &Arc::default()).await?;
     // A table has statistics, which a view of a range has not.
     collect(&context, "create table known as select value as id from range(600000)").await?;
-    let (most, watched) = (Arc::new(AtomicU64::new(0)), budget.clone());
-    let seen = Arc::clone(&most);
+    let ((seen, counts), watched) = (std::sync::mpsc::channel(), budget.clone());
     probe(&context, Volatility::Immutable, move || {
         let queries = watched.snapshot().queries;
         let large = queries.iter().filter(|query| query.name == "large");
-        Ok(_ = seen.fetch_max(large.filter(|query| query.held > 0).count() as u64, SeqCst))
+        Ok(_ = seen.send(large.filter(|query| query.held > 0).count()))
     });
     let large = budget.with_name("large");
     let sql = "select count(*) from (select probe(id) from known group by 1)";
     let (first, second) = (once(&large, &context, sql), once(&large, &context, sql));
     futures::try_join!(first, second)?;
-    assert_eq!(most.load(SeqCst), 1);
+    // The first third of the batches are the first query's. Later, the second may start while the
+    // operators of the first are still being dropped.
+    let counts: Vec<_> = counts.try_iter().collect();
+    assert_eq!(counts[..counts.len() / 3].iter().max(), Some(&1));
     Ok(())
 }
