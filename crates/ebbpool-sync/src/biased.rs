@@ -9,7 +9,7 @@
 //! | 2. Light fence | 2. Heavy fence |
 //! | 3. Checks that it still has the bias | 3. Waits until the record does not name the lock |
 //!
-//! The `adapter` benchmark measures what this gains over a spin lock.
+//! The `adapter` benchmark measures it, beside a pool that does nothing.
 
 #![expect(unsafe_code, reason = "the thread with the bias holds no mutex")]
 

@@ -37,9 +37,6 @@ impl Account {
     }
 
     /// [`charge`](Self::charge) from free memory alone. It never evicts, so it never blocks.
-    ///
-    /// Credit that work on other threads has leased does not count as free, so a `false` is a reason
-    /// to call `charge`, and not a refusal.
     #[must_use = "nothing is charged if this is false"]
     pub fn charge_if_free(&self, bytes: u64, purpose: Purpose) -> bool {
         self.pool.0.charge_if_free(&self.state, bytes, purpose)

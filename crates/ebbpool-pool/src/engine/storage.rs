@@ -145,7 +145,7 @@ impl Engine {
         bytes: u64,
         purpose: Purpose,
     ) -> bool {
-        let paid = self.pay(bytes, &mut Eviction::default(), Resort::SparingLeases);
+        let paid = self.pay(bytes, &mut Eviction::default(), Resort::Exact);
         paid.map(|()| self.credit(account, bytes, purpose)).is_ok()
     }
 
@@ -276,7 +276,7 @@ impl Engine {
         self.refresh_gauges();
     }
 
-    pub(super) fn release_storage(&self, bytes: u64) {
+    fn release_storage(&self, bytes: u64) {
         if bytes > 0 {
             self.ledger.remove_storage(bytes);
             if self.ledger.give(Side::Storage, bytes).has(Alert::Waiters) {

@@ -7,7 +7,7 @@ use std::thread;
 
 use ebbpool_policy::{Claim, Layout, Load, Policy, Terms};
 use ebbpool_pool::ErrorKind::{Cancelled, Exhausted, OverCap, OverLimit};
-use ebbpool_pool::{Pool, Reservation, Task};
+use ebbpool_pool::{Pool, Purpose, Reservation, Task};
 
 use crate::support::{Call, Checked, Shelf, kind, pool, pool_with, unified};
 
@@ -141,7 +141,8 @@ fn a_working_lease_causes_no_eviction_on_its_own_thread() {
 
 #[test]
 fn a_working_lease_causes_no_refusal_and_no_short_grant_on_any_thread() {
-    let requests: [fn(&Checked, &Shelf); 3] = [
+    let requests: [fn(&Checked, &Shelf); 4] = [
+        |_, cache| assert!(cache.account.charge_if_free(100, Purpose::Block)),
         |_, cache| cache.put(1000).unwrap(),
         |pool, _| pool.holder("other", 0).try_grow(1000).unwrap(),
         |pool, _| assert_eq!(pool.holder("other", 0).acquire(1000).unwrap(), 1000),
