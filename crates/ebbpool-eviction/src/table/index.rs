@@ -23,6 +23,8 @@ use crate::BlockId;
 /// The index doubles at seven eighths of this, when about one block in a hundred overflows.
 const IDS_PER_BUCKET: u32 = 4;
 const WAYS: usize = 7;
+/// `DashMap`'s default grows with the number of cores, and would outweigh a small cache.
+const OVERFLOW_SHARDS: usize = 2;
 /// The buckets that one step of resizing adds or removes, and the fewest that there ever are.
 const STEP: u32 = if IS_MODEL { 1 } else { CHUNK as u32 };
 /// Set in every entry, so that none is `EMPTY`. Ids stay below it.
@@ -347,7 +349,9 @@ impl Index {
     #[cold]
     fn edit_overflow(&self, at: u32, bucket: &Bucket, edit: impl FnOnce(&mut Overflow)) {
         let _visible = self.overflow_lock.enter();
-        let overflow = self.overflow.get_or_init(DashMap::default);
+        let overflow = self.overflow.get_or_init(|| {
+            DashMap::with_hasher_and_shard_amount(HashState::default(), OVERFLOW_SHARDS)
+        });
         let mut entries = overflow.entry(at).or_default();
         edit(&mut entries);
         let filter = entries.iter().fold(0, |filter, (mask, _)| filter | mask.filter_bit());
